@@ -1,0 +1,69 @@
+"""What `current_app` and `current_task` stand for. The core takes arguments instead."""
+
+from __future__ import annotations
+
+import threading
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from potatoq import _upward
+from potatoq.local import Proxy
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+    from potatoq.app.context import Context
+    from potatoq.app.task import Task
+
+
+class _ThreadState(threading.local):
+    app: Celery | None = None
+
+
+_thread = _ThreadState()
+default_app: Celery | None = None
+
+# Innermost call first, as (task, request, outer call). A context variable follows coroutines and greenlets.
+Call = tuple["Task", "Context", "Call | None"]
+current_call: ContextVar[Call | None] = ContextVar("potatoq.current_call", default=None)
+
+# True where waiting for a result could leave every worker slot waiting for another.
+join_will_block: ContextVar[bool] = ContextVar("potatoq.join_will_block", default=False)
+
+
+def get_current_app() -> Celery:
+    global default_app
+    if _thread.app is not None:
+        return _thread.app
+    if default_app is None:
+        default_app = _upward.default_app()
+    return default_app
+
+
+def set_current_app(app: Celery) -> None:
+    _thread.app = app
+
+
+def set_default_app(app: Celery) -> None:
+    global default_app
+    default_app = app
+
+
+def app_or_default(app: Celery | None = None) -> Celery:
+    return get_current_app() if app is None else app
+
+
+def get_current_task() -> Task | None:
+    call = current_call.get()
+    return None if call is None else call[0]
+
+
+def get_current_worker_task() -> Task | None:
+    """The innermost task that a worker or `apply` started, skipping tasks called as plain functions."""
+    call = current_call.get()
+    while call is not None and call[1].called_directly:
+        call = call[2]
+    return None if call is None else call[0]
+
+
+current_app: Any = Proxy(get_current_app)
+current_task: Any = Proxy(get_current_task)

@@ -1,0 +1,14 @@
+"""The only imports that point up the layers. Celery's API forces each of them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+
+def default_app() -> Celery:
+    from potatoq.app import Celery
+
+    return Celery("default", set_as_current=False)
