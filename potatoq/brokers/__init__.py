@@ -1,0 +1,67 @@
+"""Brokers, one package for each kind of server. They store and move messages, and hold no policy."""
+
+from __future__ import annotations
+
+from potatoq.brokers.ports import Broker, BrokerConfig
+from potatoq.exceptions import ImproperlyConfigured
+from potatoq.utils.text import did_you_mean
+from potatoq.utils.urls import redact
+
+KINDS = {
+    "sqlite": ("sqlite", "sqla+sqlite", "sqlalchemy+sqlite", "db+sqlite"),
+    "postgres": ("postgresql", "postgres", "sqla+postgresql", "sqlalchemy+postgresql", "db+postgresql"),
+    "redis": ("redis", "rediss", "sentinel", "redis+socket", "valkey", "valkeys"),
+    "amqp": ("amqp", "amqps", "pyamqp"),
+    "memory": ("memory",),
+}
+
+
+def kind_of(url: str) -> str:
+    """The name of the package that serves a URL."""
+    scheme, separator, _ = url.strip().partition("://")
+    scheme = scheme.lower()
+    if not separator:
+        raise ImproperlyConfigured(
+            f"The broker URL {redact(url)!r} has no scheme. Write it like redis://localhost:6379/0."
+        )
+    without_driver = scheme.removesuffix("+psycopg2").removesuffix("+psycopg").removesuffix("+pysqlite")
+    for kind, schemes in KINDS.items():
+        if without_driver in schemes:
+            return kind
+    from kombu.transport import TRANSPORT_ALIASES
+
+    if scheme.partition("+")[0] in TRANSPORT_ALIASES or "." in scheme:
+        return "kombu"
+    known = [*(name for schemes in KINDS.values() for name in schemes), *TRANSPORT_ALIASES]
+    raise ImproperlyConfigured(
+        f"The broker URL {redact(url)!r} has the unknown scheme {scheme!r}.{did_you_mean(scheme, known)}"
+    )
+
+
+def open_broker(config: BrokerConfig) -> Broker:
+    """Checks the URL and imports its driver, but does not connect."""
+    match kind_of(config.url):
+        case "sqlite":
+            from potatoq.brokers.sqlite import SQLiteBroker
+
+            return SQLiteBroker(config)
+        case "postgres":
+            from potatoq.brokers.postgres import PostgresBroker
+
+            return PostgresBroker(config)
+        case "redis":
+            from potatoq.brokers.redis import RedisBroker
+
+            return RedisBroker(config)
+        case "amqp":
+            from potatoq.brokers.amqp import AMQPBroker
+
+            return AMQPBroker(config)
+        case "memory":
+            from potatoq.brokers.memory import MemoryBroker
+
+            return MemoryBroker(config)
+        case _:
+            from potatoq.brokers.kombu import KombuBroker
+
+            return KombuBroker(config)

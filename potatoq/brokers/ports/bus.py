@@ -1,0 +1,36 @@
+"""Passing messages that only present listeners get: remote control, its replies, and events."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+import msgspec
+
+from potatoq.protocol.envelope import Message
+
+
+class Channel(msgspec.Struct, frozen=True):
+    """An exchange. Where Celery may share the broker, it is laid out as Celery lays it out."""
+
+    name: str
+    kind: Literal["fanout", "topic", "direct"]
+    durable: bool = False
+
+
+class Subscription(Protocol):
+    def receive(self, timeout: float) -> list[Message]:
+        """What has arrived, waiting up to `timeout` for the first. After StorageError, subscribe again."""
+
+    def close(self) -> None: ...
+
+
+class Bus(Protocol):
+    def publish(self, channel: Channel, key: str, message: Message) -> None: ...
+
+    def subscribe(self, channel: Channel, keys: Sequence[str], name: str) -> Subscription:
+        """Listen from now on.
+
+        Keys match exactly on a direct channel, as AMQP patterns on a topic, and not at all on a fanout. `name`
+        is that of the listener's queue, on brokers that have one.
+        """

@@ -1,0 +1,1 @@
+"""Connections to each kind of server, shared by brokers and result stores."""

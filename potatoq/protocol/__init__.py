@@ -1,0 +1,1 @@
+"""Celery's formats on the wire. No I/O and no clock."""

@@ -1,0 +1,74 @@
+"""A message, and its form as bytes: kombu's Redis envelope, which every broker here stores."""
+
+from __future__ import annotations
+
+from base64 import b64decode, b64encode
+from typing import Any
+
+import msgspec
+
+from potatoq.exceptions import MessageError
+from potatoq.protocol import json
+
+
+class Message(msgspec.Struct, gc=False):
+    body: bytes
+    content_type: str | None = msgspec.field(default="application/json", name="content-type")
+    content_encoding: str | None = msgspec.field(default="utf-8", name="content-encoding")
+    headers: dict[str, Any] = {}
+    # With kombu's additions: `delivery_info`, `delivery_tag` and `body_encoding`.
+    properties: dict[str, Any] = {}
+
+
+class PlainMessage(Message, gc=False):
+    """A message whose headers and properties are known to hold only JSON's own types."""
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Message).decode
+
+
+def pack(message: Message) -> bytes:
+    message.properties["body_encoding"] = "base64"
+    if type(message) is PlainMessage:
+        try:
+            return _encode(message)
+        except UnicodeEncodeError:
+            pass  # a lone surrogate, which only an escape can carry
+    return json.dumps(
+        {
+            "body": b64encode(message.body).decode(),
+            "content-type": message.content_type,
+            "content-encoding": message.content_encoding,
+            "headers": message.headers,
+            "properties": message.properties,
+        }
+    )
+
+
+def unpack(payload: bytes) -> Message:
+    if json.TYPE_MARKER not in payload:
+        try:
+            message = _decode(payload)
+            if message.properties.get("body_encoding") == "base64":
+                return message
+        except (ValueError, RecursionError):
+            pass
+    return _unpack_any(payload)
+
+
+def _unpack_any(payload: bytes) -> Message:
+    """Typed headers, NaN and bodies that are not base64: all that kombu accepts and the fast path does not."""
+    try:
+        fields = json.loads(payload)
+        properties = fields.get("properties") or {}
+        body = fields["body"]
+        return Message(
+            b64decode(body) if properties.get("body_encoding") == "base64" else body.encode(),
+            fields.get("content-type"),
+            fields.get("content-encoding"),
+            dict(fields.get("headers") or {}),
+            properties,
+        )
+    except Exception as error:
+        raise MessageError(f"not a message envelope: {type(error).__name__}: {error}") from error

@@ -1,0 +1,110 @@
+"""Bodies to bytes and back, through kombu's registries. Stock JSON skips them."""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from potatoq.exceptions import MessageError
+from potatoq.protocol import json
+
+JSON = "application/json"
+MAX_BODY_BYTES = 128 * 1024 * 1024
+
+Encoded = tuple[str, str, bytes]  # content type, content encoding, data
+Encoder = Callable[[Any], Encoded]
+
+
+def _json_is_stock() -> bool:
+    """False if the project registered its own `json` serializer or decoder."""
+    module = sys.modules.get("kombu.serialization")
+    if module is None:
+        return True
+    from kombu.utils import json as stock
+
+    registry = module.registry
+    return registry._encoders["json"].encoder is stock.dumps and registry._decoders[JSON] is stock.loads
+
+
+def _encode_json(value: Any) -> Encoded:
+    try:
+        return JSON, "utf-8", json.dumps(value)
+    except Exception as error:
+        from kombu.exceptions import EncodeError
+
+        raise EncodeError(error) from error
+
+
+def encoder(serializer: str) -> Encoder:
+    """The returned function raises kombu's EncodeError."""
+    if serializer == "json" and _json_is_stock():
+        return _encode_json
+    from kombu.serialization import dumps
+
+    def encode(value: Any) -> Encoded:
+        content_type, encoding, data = dumps(value, serializer=serializer)
+        return content_type, encoding, data.encode(encoding) if isinstance(data, str) else data
+
+    return encode
+
+
+class Decoder:
+    """Decodes the accepted content types, given as serializer names or MIME types, and refuses all others."""
+
+    def __init__(self, accept: Iterable[str]) -> None:
+        self.accept = {JSON if name == "json" else self._content_type(name) for name in accept}
+        self._stock_json = JSON in self.accept and _json_is_stock()
+
+    @staticmethod
+    def _content_type(name: str) -> str:
+        if "/" in name:
+            return name
+        from kombu.serialization import prepare_accept_content
+
+        return str(prepare_accept_content([name]).pop())
+
+    def decode(self, data: bytes, content_type: str | None, encoding: str | None) -> Any:
+        """Raises kombu's ContentDisallowed or DecodeError."""
+        if self._stock_json and content_type == JSON:
+            try:
+                return json.loads(data)
+            except Exception as error:
+                from kombu.exceptions import DecodeError
+
+                raise DecodeError(error) from error
+        from kombu.serialization import loads
+
+        return loads(data, content_type, encoding, accept=self.accept)
+
+
+def compress(data: bytes, method: str) -> tuple[bytes, str]:
+    """The compressed data, and the value of the `compression` header."""
+    from kombu import compression
+
+    compressed, content_type = compression.compress(data, method)
+    return compressed, content_type
+
+
+def decompress(data: bytes, content_type: str) -> bytes:
+    """Stops at MAX_BODY_BYTES, so that a small message cannot fill the worker's memory."""
+    most = MAX_BODY_BYTES + 1
+    match content_type:
+        case "application/x-gzip":  # a zlib stream, despite the name
+            inflated = zlib.decompressobj().decompress(data, most)
+        case "application/x-bz2":
+            import bz2
+
+            inflated = bz2.BZ2Decompressor().decompress(data, most)
+        case "application/x-lzma":
+            import lzma
+
+            inflated = lzma.LZMADecompressor().decompress(data, most)
+        case _:
+            from kombu import compression
+
+            inflated = compression.decompress(data, content_type)
+    if len(inflated) > MAX_BODY_BYTES:
+        raise MessageError(f"the body decompresses to more than the limit of {MAX_BODY_BYTES:,} bytes")
+    return inflated
