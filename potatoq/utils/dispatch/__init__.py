@@ -1,0 +1,3 @@
+from potatoq.utils.dispatch.signal import Signal
+
+__all__ = ["Signal"]

@@ -1,0 +1,154 @@
+"""Getting exceptions, and other awkward values, through a serializer."""
+
+from __future__ import annotations
+
+import base64
+import datetime
+import numbers
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn
+
+from potatoq.utils.saferepr import saferepr
+
+STRTOBOOL_DEFAULT_TABLE = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
+
+
+def subclass_exception(name: str, parent: type[BaseException], module: str | None) -> Any:
+    return type(name, (parent,), {"__module__": module})
+
+
+def create_exception_cls(name: str, module: str | None, parent: type[BaseException] | None = None) -> Any:
+    """A stand-in for an exception class that cannot be imported here."""
+    return subclass_exception(name, parent or Exception, module)
+
+
+class UnpickleableExceptionWrapper(Exception):
+    """Carries the name and arguments of an exception that cannot be pickled."""
+
+    def __init__(
+        self, exc_module: str, exc_cls_name: str, exc_args: Iterable[Any], text: str | None = None
+    ) -> None:
+        self.exc_module = exc_module
+        self.exc_cls_name = exc_cls_name
+        self.exc_args = ensure_serializable(exc_args, lambda value: pickle.loads(pickle.dumps(value)))
+        self.text = text
+        super().__init__(exc_module, exc_cls_name, self.exc_args, text)
+
+    @classmethod
+    def from_exception(cls, exc: BaseException) -> UnpickleableExceptionWrapper:
+        wrapper = cls(type(exc).__module__, type(exc).__name__, getattr(exc, "args", ()), saferepr(exc))
+        return wrapper.with_traceback(getattr(exc, "__traceback__", None))
+
+    def restore(self) -> Any:
+        return create_exception_cls(self.exc_cls_name, self.exc_module)(*self.exc_args)
+
+    def __str__(self) -> str:
+        return str(self.text)
+
+
+def _survives(value: object, loads: Callable[..., Any], dumps: Callable[..., Any]) -> bool:
+    try:
+        loads(dumps(value))
+    except Exception:
+        return False
+    return True
+
+
+def find_pickleable_exception(
+    exc: BaseException, loads: Callable[..., Any] = pickle.loads, dumps: Callable[..., Any] = pickle.dumps
+) -> BaseException | None:
+    """`exc` rebuilt as its nearest class that can be pickled, short of `Exception` itself."""
+    for base in type(exc).__mro__:
+        if base in (Exception, BaseException, object):
+            break
+        try:
+            candidate: BaseException = base(*exc.args)
+        except Exception:
+            continue
+        if _survives(candidate, loads, dumps):
+            return candidate
+    return None
+
+
+def get_pickleable_exception(exc: BaseException) -> BaseException:
+    if _survives(exc, pickle.loads, pickle.dumps):
+        return exc
+    return find_pickleable_exception(exc) or UnpickleableExceptionWrapper.from_exception(exc)
+
+
+def get_pickleable_etype(
+    cls: type[BaseException],
+    loads: Callable[..., Any] = pickle.loads,
+    dumps: Callable[..., Any] = pickle.dumps,
+) -> type[BaseException]:
+    return cls if _survives(cls, loads, dumps) else Exception
+
+
+def get_pickled_exception(exc: Any) -> Any:
+    """Undo `get_pickleable_exception`, as far as that can be done."""
+    return exc.restore() if isinstance(exc, UnpickleableExceptionWrapper) else exc
+
+
+def ensure_serializable(items: Iterable[Any], encoder: Callable[[Any], Any]) -> tuple[Any, ...]:
+    """The items, with a repr in place of each that `encoder` refuses."""
+    return tuple(item if _survives(item, bool, encoder) else saferepr(item) for item in items)
+
+
+def b64encode(s: str | bytes) -> str:
+    return base64.b64encode(s.encode() if isinstance(s, str) else s).decode()
+
+
+def b64decode(s: str | bytes) -> bytes:
+    return base64.b64decode(s)
+
+
+def strtobool(term: Any, table: Mapping[str, bool] | None = None) -> Any:
+    """Read "yes", "off" and the like. Anything but text passes through."""
+    if not isinstance(term, str):
+        return term
+    try:
+        return (table or STRTOBOOL_DEFAULT_TABLE)[term.strip().lower()]
+    except KeyError:
+        raise TypeError(f"Cannot coerce {term!r} to type bool") from None
+
+
+def jsonify(
+    obj: Any,
+    builtin_types: tuple[type, ...] = (numbers.Real, str),
+    key: str | None = None,
+    keyfilter: Callable[[Any], bool] | None = None,
+    unknown_type_filter: Callable[[Any], Any] | None = None,
+) -> Any:
+    """`obj` in JSON's own types, with dates and times as text."""
+
+    def convert(value: Any, parent: str | None = None) -> Any:
+        return jsonify(value, builtin_types, parent, keyfilter, unknown_type_filter)
+
+    if hasattr(obj, "as_dict") and not isinstance(obj, type):
+        obj = obj.as_dict()
+    if obj is None or isinstance(obj, builtin_types):
+        return obj
+    if isinstance(obj, list | tuple):
+        return [convert(item) for item in obj]
+    if isinstance(obj, dict):
+        return {name: convert(item, name) for name, item in obj.items() if not keyfilter or keyfilter(name)}
+    if isinstance(obj, datetime.datetime | datetime.time):
+        return obj.isoformat(timespec="milliseconds" if obj.microsecond else "seconds").replace("+00:00", "Z")
+    if isinstance(obj, datetime.date | datetime.timedelta):
+        return str(obj)
+    if unknown_type_filter is None:
+        raise ValueError(f"Unsupported type: {type(obj)!r} {obj!r} (parent: {key})")
+    return unknown_type_filter(obj)
+
+
+def raise_with_context(exc: BaseException) -> NoReturn:
+    """Raise `exc`, with the exception being handled, if it is another, as its cause."""
+    handled = sys.exception()
+    if handled is None or handled is exc:
+        raise exc
+    raise exc from handled

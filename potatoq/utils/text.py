@@ -1,0 +1,139 @@
+"""Formatting text for people."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+# C0 and C1 controls, line separators, and the marks that reorder text.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+RE_FORMAT = re.compile(r"%([%\w])")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape the characters that a terminal would act on, apart from those in `keep`."""
+    if text.isprintable():
+        return text
+    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)
+
+
+def did_you_mean(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence to append to an error, naming the nearest candidate; empty if none is near."""
+    from difflib import get_close_matches
+
+    by_lowercase = {candidate.lower(): candidate for candidate in candidates}
+    nearest = get_close_matches(word.lower(), by_lowercase, n=1, cutoff=cutoff)
+    return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
+
+
+def abbr(S: str | None, max: int, ellipsis: str | bool | None = "...") -> str:
+    if S is None:
+        return "???"
+    ending = ellipsis if isinstance(ellipsis, str) else ""
+    return S if len(S) <= max else S[: max - len(ending)] + ending
+
+
+def abbrtask(S: str | None, max: int) -> str:
+    """Shorten a task's name at the cost of its module."""
+    if S is None or len(S) <= max:
+        return abbr(S, max)
+    module, _, name = S.rpartition(".")
+    room = max - len(name) - len("[.]")
+    return f"{module[:room]}[.]{name}"
+
+
+def truncate(s: str, maxlen: int = 128, suffix: str = "...") -> str:
+    """Cut at a word boundary."""
+    return s[:maxlen].rsplit(" ", 1)[0] + suffix if maxlen and len(s) >= maxlen else s
+
+
+def pluralize(n: float, text: str, suffix: str = "s") -> str:
+    return text if n == 1 else text + suffix
+
+
+def str_to_list(s: Any) -> Any:
+    return s.split(",") if isinstance(s, str) else s
+
+
+def dedent_initial(s: str, n: int = 4) -> str:
+    return s.removeprefix(" " * n)
+
+
+def dedent(s: str, sep: str = "\n") -> str:
+    return sep.join(map(dedent_initial, s.splitlines()))
+
+
+def indent(t: str, indent: int = 0, sep: str = "\n") -> str:
+    return sep.join(" " * indent + line for line in t.split(sep))
+
+
+def fill_paragraphs(s: str, width: int, sep: str = "\n") -> str:
+    from textwrap import fill
+
+    return sep.join(fill(paragraph, width) for paragraph in s.split(sep))
+
+
+def join(l: Iterable[str | None], sep: str = "\n") -> str:  # noqa: E741 (Celery's name for it)
+    return sep.join(filter(None, l))
+
+
+def ensure_sep(sep: str, s: str, n: int = 2) -> str:
+    return s + sep * (n - s.count(sep))
+
+
+def ensure_newlines(s: str, n: int = 2) -> str:
+    return ensure_sep("\n", s, n)
+
+
+def pretty(value: Any, width: int = 80, nl_width: int = 80, sep: str = "\n", **kw: Any) -> str:
+    """`pformat`, with a dict or a tuple starting on a line of its own."""
+    from pprint import pformat
+
+    if isinstance(value, dict):
+        return f"{sep} {pformat(value, 4, nl_width)[1:]}"
+    if isinstance(value, tuple):
+        return f"{sep}    {pformat(value, width=nl_width, **kw)}"
+    return pformat(value, width=width, **kw)
+
+
+def match_case(s: str, other: str) -> str:
+    return s.upper() if other.isupper() else s.lower()
+
+
+def simple_format(
+    s: str, keys: Mapping[str, Any], pattern: re.Pattern[str] = RE_FORMAT, expand: str = r"\1"
+) -> str:
+    """Expand abbreviations such as "%h". A value may be a function that gives it."""
+
+    def replacement(found: re.Match[str]) -> str:
+        key = found.expand(expand)
+        if key not in keys and key != "%":
+            raise ValueError(f"Unknown format %{key} in string {s!r}. Write %% for a percent sign.")
+        value = keys.get(key, "%")
+        return str(value() if callable(value) else value)
+
+    return pattern.sub(replacement, s) if s else s
+
+
+def remove_repeating(substr: str, s: str) -> str:
+    """Drop every `substr` but the first."""
+    before, found, after = s.partition(substr)
+    return before + found + after.replace(substr, "")
+
+
+def remove_repeating_from_task(task_name: str, s: str) -> str:
+    """Name a task's module only once: "a.b(1) | a.c()" becomes "a.b(1) | c()"."""
+    module = str(task_name).rpartition(".")[0]
+    return remove_repeating(f"{module}.", s) if module else s
+
+
+class WhateverIO(io.StringIO):
+    """A text buffer that takes bytes too."""
+
+    def __init__(self, v: bytes | str | None = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(v.decode() if isinstance(v, bytes) else v, *args, **kwargs)
+
+    def write(self, data: bytes | str) -> int:
+        return super().write(data.decode() if isinstance(data, bytes) else data)
