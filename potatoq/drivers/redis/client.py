@@ -1,0 +1,138 @@
+"""A pool of links, safe across threads and forks."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from time import monotonic
+from typing import Any, TypeVar
+
+from potatoq.drivers.redis.dialer import Dialer
+from potatoq.drivers.redis.link import Argument, Command, Link, hiredis
+from potatoq.exceptions import StorageError
+
+_Request = TypeVar("_Request")
+_TRUSTED_IDLE_SECONDS = 0.002  # a link idle for longer is checked before use
+
+
+class Script:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+class Redis:
+    """Connects on first use. Replies are Redis's own: bytes, integers, lists and None."""
+
+    def __init__(
+        self,
+        url: str,
+        options: Mapping[str, Any] | None = None,
+        ssl: Any = None,
+        connect_timeout: float = 4.0,
+        failover_strategy: str = "round-robin",
+        on_connect: Callable[[Link], None] | None = None,
+    ) -> None:
+        options = options or {}
+        self._dialer = Dialer(url, options, ssl, connect_timeout, shuffle=failover_strategy == "shuffle")
+        self.url = self._dialer.url
+        self.db = self._dialer.db
+        self._on_connect = on_connect
+        self._timeout = connect_timeout
+        self._idle: list[Link] = []
+        self._max_connections = int(options.get("max_connections") or 0)
+        self._turns_by_process: dict[int, threading.Semaphore] = {}
+
+    def call(self, *command: Argument) -> Any:
+        return self._use(_call, command)
+
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        """One round trip. Every command runs, and then the first error, if any, is raised."""
+        return list(self._use(Link.pipeline, commands)) if commands else []
+
+    def transaction(self, commands: Sequence[Command]) -> list[Any]:
+        """One round trip, with no other client's command in between."""
+        return list(self._use(_transact, commands))
+
+    def run(self, script: Script, keys: Sequence[Argument] = (), args: Sequence[Argument] = ()) -> Any:
+        return self._use(_evaluate, (script, (len(keys), *keys, *args)))
+
+    def link(self) -> Link:
+        """A new connection outside the pool, as for subscribing. The caller closes it."""
+        link = self._dialer.dial()
+        try:
+            if self._on_connect:
+                self._on_connect(link)
+        except BaseException:
+            link.close()
+            if link.demoted:
+                self._dialer.move_on()
+            raise
+        return link
+
+    def close(self) -> None:
+        while link := self._idle_link():
+            link.close()
+
+    def __repr__(self) -> str:
+        return f"<Redis {self.url}>"
+
+    def _use(self, action: Callable[[Link, _Request], Any], request: _Request) -> Any:
+        turn = self._wait_for_turn() if self._max_connections else None
+        try:
+            link = self._idle_link() or self.link()
+            try:
+                return action(link, request)
+            finally:
+                if link.closed:
+                    self._discard(link)
+                else:
+                    link.used_at = monotonic()
+                    self._idle.append(link)
+        finally:
+            if turn:
+                turn.release()
+
+    def _idle_link(self) -> Link | None:
+        while True:
+            try:
+                link = self._idle.pop()
+            except IndexError:
+                return None
+            if (monotonic() - link.used_at < _TRUSTED_IDLE_SECONDS and not link.closed) or link.is_sound():
+                return link
+            link.close()
+
+    def _discard(self, link: Link) -> None:
+        """What broke one link has most likely broken the idle ones, each of which would fail a call."""
+        self.close()
+        if link.demoted:
+            self._dialer.move_on()
+
+    def _wait_for_turn(self) -> threading.Semaphore:
+        turns = self._turns_by_process.get(os.getpid()) or self._turns_by_process.setdefault(
+            os.getpid(), threading.Semaphore(self._max_connections)
+        )
+        if not turns.acquire(timeout=self._timeout):
+            raise StorageError(f"All {self._max_connections} connections to {self.url} stayed busy")
+        return turns
+
+
+def _call(link: Link, command: Command) -> Any:
+    return link.call(*command)
+
+
+def _transact(link: Link, commands: Sequence[Command]) -> list[Any]:
+    return link.checked(link.pipeline([("MULTI",), *commands, ("EXEC",)])[-1])
+
+
+def _evaluate(link: Link, request: tuple[Script, Command]) -> Any:
+    script, arguments = request
+    reply = link.ask(hiredis.pack_command(("EVALSHA", script.sha, *arguments)))
+    if type(reply) is not hiredis.ReplyError:
+        return reply
+    if str(reply).startswith("NOSCRIPT"):
+        return link.call("EVAL", script.source, *arguments)
+    raise link.failure(reply)

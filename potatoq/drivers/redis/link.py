@@ -1,0 +1,172 @@
+"""One open connection. Nothing here ever sends a command twice."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import socket
+import struct
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from potatoq.exceptions import StorageError, StorageRefused
+from potatoq.utils.imports import require
+
+hiredis = require("hiredis", "redis")
+
+Argument = bytes | str | int | float
+Command = tuple[Argument, ...]
+
+_READ_SIZE = 65536
+_NOTHING = object()
+_NOT_THE_MASTER = re.compile(r"\b(READONLY|MASTERDOWN)\b")
+_MAY_PASS = re.compile(
+    r"\b(READONLY|MASTERDOWN|LOADING|BUSY|OOM|MISCONF|NOREPLICAS|TRYAGAIN|UNBLOCKED|max number of clients)\b"
+)
+
+
+class Link:
+    """For one caller at a time. Any failure closes it, and so does a fork, in the child."""
+
+    def __init__(self, connected: socket.socket, timeout: float, url: str) -> None:
+        self._socket = connected
+        self._reader = hiredis.Reader(notEnoughData=_NOTHING)
+        self._timeout = timeout
+        self._url = url
+        self.closed = False
+        self.demoted = False  # the server said that it is not the master
+        self.used_at = time.monotonic()
+        _set_timeout(connected, timeout)
+        _open_links.add(self)
+
+    def call(self, *command: Argument) -> Any:
+        reply = self.ask(hiredis.pack_command(command))
+        if type(reply) is hiredis.ReplyError:
+            raise self.failure(reply)
+        return reply
+
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        """Every command runs, and then the first error, if any, is raised."""
+        try:
+            self.write(b"".join(map(hiredis.pack_command, commands)))
+            replies = [self.read() for _ in commands]
+        except BaseException:
+            self.close()
+            raise
+        return self.checked(replies)
+
+    def ask(self, packed: bytes) -> Any:
+        """The reply to one packed command. An error reply is returned, not raised."""
+        try:
+            self._socket.sendall(packed)
+            while (reply := self._reader.gets()) is _NOTHING:
+                self._fill()
+        except BaseException as error:
+            raise self._broken(error) from None
+        return reply
+
+    def send(self, *command: Argument) -> None:
+        self.write(hiredis.pack_command(command))
+
+    def write(self, packed: bytes) -> None:
+        try:
+            self._socket.sendall(packed)
+        except BaseException as error:
+            raise self._broken(error) from None
+
+    def read(self) -> Any:
+        """The next reply or pushed message. An error reply is returned, not raised."""
+        try:
+            while (reply := self._reader.gets()) is _NOTHING:
+                self._fill()
+        except BaseException as error:
+            raise self._broken(error) from None
+        return reply
+
+    def receive(self, timeout: float) -> list[Any]:
+        """What has arrived, such as published messages, waiting up to `timeout` for the first."""
+        if not self.has_unread() and not wait_readable([self.fileno()], timeout):
+            return []
+        replies = [self.read()]
+        while self.has_unread():
+            replies.append(self.read())
+        return self.checked(replies)
+
+    def has_unread(self) -> bool:
+        return bool(self._reader.has_data())
+
+    def is_sound(self) -> bool:
+        """For a link that expects nothing: anything to read means that the server has hung up."""
+        return not self.closed and not wait_readable([self.fileno()], 0)
+
+    def fileno(self) -> int:
+        if self.closed:
+            raise StorageError(f"The connection to {self._url} is closed")
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        self.closed = True
+        self._socket.close()
+
+    __del__ = close
+
+    def checked(self, replies: list[Any]) -> list[Any]:
+        for reply in replies:
+            if type(reply) is hiredis.ReplyError:
+                raise self.failure(reply)
+        return replies
+
+    def failure(self, reply: Exception) -> StorageError:
+        text = str(reply)
+        if _NOT_THE_MASTER.search(text):
+            self.demoted = True
+            self.close()
+        return (StorageError if _MAY_PASS.search(text) else StorageRefused)(f"{self._url} answered: {text}")
+
+    def _fill(self) -> None:
+        if not (data := self._socket.recv(_READ_SIZE)):
+            raise ConnectionResetError("the server closed it")
+        self._reader.feed(data)
+
+    def _broken(self, error: BaseException) -> BaseException:
+        self.close()
+        if isinstance(error, TimeoutError | BlockingIOError):
+            return StorageError(f"{self._url} did not answer within {self._timeout:g} s")
+        if isinstance(error, OSError | hiredis.ProtocolError):
+            return StorageError(f"Lost the connection to {self._url}: {error}")
+        return error
+
+
+def _set_timeout(connected: socket.socket, timeout: float) -> None:
+    if type(connected).__module__ != "socket":  # TLS, gevent or eventlet
+        connected.settimeout(timeout)
+        return
+    # Python's own timeout polls before each read and write, which doubles the system calls.
+    connected.settimeout(None)
+    interval = struct.pack("ll", *divmod(max(1, round(timeout * 1e6)), 1_000_000))
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, interval)
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, interval)
+
+
+def wait_readable(descriptors: Sequence[int], timeout: float) -> list[int]:
+    timeout = max(timeout, 0)
+    if not hasattr(select, "poll"):  # eventlet removes it
+        return select.select(descriptors, [], [], timeout)[0]
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poller.poll(timeout * 1000)]
+
+
+_open_links: weakref.WeakSet[Link] = weakref.WeakSet()
+
+
+def _close_inherited_links() -> None:
+    for link in list(_open_links):
+        link.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited_links)
