@@ -1,0 +1,133 @@
+"""The app's ways to declare periodic runs."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+from potatoq import _upward
+from potatoq.exceptions import ScheduleError
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+    from potatoq.app.entries.declarations import Declaration
+    from potatoq.app.task import Task
+    from potatoq.scheduler.api import Schedules
+
+logger = logging.getLogger("celery.beat")
+
+
+class PeriodicDeclarations:
+    """Declaring reads no settings, so it may come before the app is configured."""
+
+    def __init__(self) -> None:
+        self._declarations: dict[str, Declaration] = {}
+        self._declarations_version = 0
+        self._schedules: Schedules | None = None
+
+    @property
+    def _as_app(self) -> Celery:
+        return cast("Celery", self)
+
+    @property
+    def schedules(self) -> Schedules:
+        """Look at periodic entries, and change them while workers run."""
+        if self._schedules is None:
+            self._schedules = _upward.schedules_of(self._as_app)
+        return self._schedules
+
+    def add_periodic_task(
+        self, schedule: Any, sig: Any, args: Any = (), kwargs: Any = (), name: str | None = None, **opts: Any
+    ) -> str:
+        """Add a signature or a task to `beat_schedule`, and return the entry's name."""
+        call = sig.clone(args, dict(kwargs)) if isinstance(sig, dict) else sig.s(*args, **dict(kwargs))  # type: ignore[attr-defined]
+        row = {
+            "schedule": schedule,
+            "task": call["task"],
+            "args": call["args"],
+            "kwargs": call["kwargs"],
+            "options": {**call["options"], **opts},
+        }
+        table = self._as_app.conf.beat_schedule
+        name = name or _free_name(repr(call), row, table)
+        table[name] = row
+        self._declarations_version += 1
+        return name
+
+    def periodic(self, name: str | None = None, /, **options: Any) -> Callable[[Callable[..., Any]], Task]:
+        """Register a task and an entry under one name. Takes the options of both."""
+        from potatoq.app.entries import declarations
+
+        if callable(name):
+            raise ScheduleError("@app.periodic needs a schedule, as in @app.periodic('name', every=60).")
+        given_name = name or options.pop("name", None)
+
+        def register(function: Callable[..., Any]) -> Task:
+            app = self._as_app
+            task_name = given_name or app.gen_task_name(function.__name__, function.__module__)
+            declaration, task_options = declarations.with_task(app, task_name, function, options)
+            self._refuse_duplicates([declaration])
+            task: Task = app.task(task_name, **task_options)(function)
+            self._declare([declaration])
+            return task
+
+        return register
+
+    def add_schedule(self, name: str | Task, **options: Any) -> None:
+        """Run a registered task periodically. The entry has the task's name, or `task:slug` with a `slug`."""
+        self.add_schedules([{"name": name, **options}])
+
+    def add_schedules(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        """`add_schedule` for each row, or for none if any is invalid."""
+        from potatoq.app.entries import declarations
+
+        self._declare([declarations.from_row(self._as_app, row) for row in rows])
+
+    def load_schedules(self, path: str | os.PathLike[str]) -> None:
+        """Declare all the entries of a YAML, TOML or JSON file, or none if any is invalid."""
+        from potatoq.app.entries import declarations, files
+
+        try:
+            self._declare(
+                [
+                    declaration
+                    for task_name, schedules in files.read(path).items()
+                    for declaration in declarations.on_task(self._as_app, task_name, schedules)
+                ]
+            )
+        except ScheduleError as error:
+            raise ScheduleError(f"{os.fspath(path)}: {error}") from error
+
+    def _declare_task_schedules(self, task_name: str, schedules: Any) -> None:
+        from potatoq.app.entries import declarations
+
+        self._declare(declarations.on_task(self._as_app, task_name, schedules))
+
+    def _declare(self, new: list[Declaration]) -> None:
+        self._refuse_duplicates(new)
+        self._declarations.update((declaration.name, declaration) for declaration in new)
+        self._declarations_version += 1
+
+    def _refuse_duplicates(self, new: list[Declaration]) -> None:
+        # Declaring the very same entry again is harmless, and happens when a module is imported twice.
+        seen: dict[str, Declaration] = {}
+        for declaration in new:
+            earlier = seen.get(declaration.name) or self._declarations.get(declaration.name)
+            if earlier is not None and earlier != declaration:
+                raise ScheduleError(
+                    f"Entry {declaration.name!r} is already declared. Give each entry of a task its own slug."
+                )
+            seen[declaration.name] = declaration
+
+
+def _free_name(name: str, row: dict[str, Any], table: Mapping[str, Any]) -> str:
+    """Celery would let a second unnamed entry for the same call replace the first."""
+    free, number = name, 1
+    while table.get(free, row) != row:
+        number += 1
+        free = f"{name} #{number}"
+    if free not in table and number > 1:
+        logger.warning("Two unnamed entries run %s. Both are kept; the later is named %r.", name, free)
+    return free
