@@ -1,0 +1,161 @@
+"""One connection. It drives libpq itself, because psycopg's cursors wait for a silent server for ever."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.adapt import PyFormat, Transformer
+
+from potatoq.drivers.sql import NO_PARAMETERS, Parameters, Row, wait_for
+from potatoq.exceptions import StorageError, StorageRefused
+
+PARAMETER = re.compile(r"(?<![:\w]):([a-z_]\w*)")
+# libpq reports a failure to connect as text alone.
+_REFUSED_LOGIN = re.compile(
+    "authentication failed|no password supplied|does not exist|pg_hba.conf|permission denied"
+    "|not permitted to log in|no such (database|user)|certificate|invalid .* value"
+)
+# Bad data, authorization, missing database or schema, privileges and missing objects, limits.
+_REFUSED_STATES = ("22", "28", "3D", "3F", "42", "54")
+_ROWS_PER_TRIP = 500
+
+
+def qualify(query: str, schema: str) -> str:
+    query = query.replace("potatoq.now()", "date_part('epoch', clock_timestamp())")
+    return query.replace("potatoq.", f'"{schema}".potatoq_')
+
+
+@functools.cache
+def _compile(query: str, schema: str) -> tuple[bytes, tuple[str, ...]]:
+    text = qualify(re.sub(r"(?m)^\s*--.*\n", "", query), schema)
+    names = tuple(dict.fromkeys(PARAMETER.findall(text)))
+    return PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", text).encode(), names
+
+
+def translate(error: psycopg.Error, url: str) -> StorageError:
+    text = " ".join((error.diag.message_primary or str(error)).split())
+    if error.sqlstate:
+        refused = error.sqlstate.startswith(_REFUSED_STATES)
+    else:
+        refused = isinstance(error, psycopg.DataError) or bool(_REFUSED_LOGIN.search(text))
+    return (StorageRefused if refused else StorageError)(f"PostgreSQL at {url}: {text}")
+
+
+class Connection:
+    """Any failure closes it. Dropped in a forked child, it stays open for the parent."""
+
+    def __init__(self, parameters: dict[str, Any], url: str, schema: str, timeout: float) -> None:
+        self.timeout = timeout
+        self.notified = False
+        self._url = url
+        self._schema = schema
+        defaults = {"connect_timeout": math.ceil(timeout), "fallback_application_name": "potatoq"}
+        options: dict[str, Any] = {**defaults, **parameters, "client_encoding": "utf8"}
+        try:
+            self._owner = psycopg.connect(autocommit=True, **options)
+        except psycopg.Error as error:
+            raise translate(error, url) from None  # the cause holds the password
+        self._pgconn = self._owner.pgconn
+        self._adapt = Transformer(self._owner)
+        self.socket = self._pgconn.socket
+
+    def is_alive(self) -> bool:
+        """False if the server hung up while we were idle, which then need not fail a call."""
+        if self._owner.closed:
+            return False
+        try:
+            self.read_pending()
+        except StorageError:
+            return False
+        return True
+
+    @functools.cached_property
+    def pooled(self) -> bool:
+        """A pooler makes up the process id that it announces."""
+        return self.run("SELECT pg_backend_pid()") != [(self._pgconn.backend_pid,)]
+
+    def run(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
+        try:
+            self._send(query, parameters)
+            result = self._results()[-1]
+            if not result.ntuples:
+                return []
+            self._adapt.set_pgresult(result)
+            return self._adapt.load_rows(0, result.ntuples, tuple)
+        except BaseException as error:
+            raise self._fail(error) from None
+
+    def run_many(self, query: str, rows: Iterable[Parameters], /) -> None:
+        try:
+            self._pgconn.enter_pipeline_mode()
+            waiting = 0
+            for parameters in rows:
+                self._send(query, parameters)
+                if (waiting := waiting + 1) == _ROWS_PER_TRIP:
+                    self._sync(waiting)
+                    waiting = 0
+            self._sync(waiting)
+            self._pgconn.exit_pipeline_mode()
+        except BaseException as error:
+            raise self._fail(error) from None
+
+    def run_script(self, script: str) -> None:
+        try:
+            self._pgconn.send_query(script.encode())
+            self._results()
+        except BaseException as error:
+            raise self._fail(error) from None
+
+    def read_pending(self) -> None:
+        """Take in what the server sent unasked: notifications, or its farewell."""
+        try:
+            while wait_for((self.socket,), 0):
+                self._pgconn.consume_input()
+                self._note_notifications()
+        except BaseException as error:
+            raise self._fail(error) from None
+
+    def close(self) -> None:
+        self._owner.close()
+
+    def _send(self, query: str, parameters: Parameters) -> None:
+        text, names = _compile(query, self._schema)
+        adapt = self._adapt
+        values = adapt.dump_sequence([parameters[name] for name in names], [PyFormat.AUTO] * len(names))
+        self._pgconn.send_query_params(text, values, adapt.types, adapt.formats, pq.Format.BINARY)
+
+    def _sync(self, statements: int) -> None:
+        self._pgconn.pipeline_sync()
+        for _ in range(statements):
+            self._results()
+        self._next_result()
+
+    def _results(self) -> list[pq.abc.PGresult]:
+        results = list(iter(self._next_result, None))
+        self._note_notifications()
+        return results
+
+    def _next_result(self) -> pq.abc.PGresult | None:
+        pgconn = self._pgconn
+        while (unsent := pgconn.flush()) or pgconn.is_busy():
+            if not wait_for((self.socket,), self.timeout, (self.socket,) if unsent else ()):
+                raise StorageError(f"PostgreSQL at {self._url}: no answer for {self.timeout:g} s")
+            pgconn.consume_input()
+        result = pgconn.get_result()
+        if result is not None and result.status == pq.ExecStatus.FATAL_ERROR:
+            raise psycopg.errors.error_from_result(result)
+        return result
+
+    def _note_notifications(self) -> None:
+        while self._pgconn.notifies():
+            self.notified = True
+
+    def _fail(self, error: BaseException) -> BaseException:
+        self.close()
+        return translate(error, self._url) if isinstance(error, psycopg.Error) else error

@@ -1,0 +1,176 @@
+"""A small pool of connections to one database, whose tables are migrated on first use."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+import zlib
+from collections.abc import Iterable, Iterator
+
+from potatoq.drivers.postgres import address
+from potatoq.drivers.postgres.connection import Connection, qualify
+from potatoq.drivers.postgres.listener import PostgresListener
+from potatoq.drivers.sql import NO_PARAMETERS, READ_VERSION, Parameters, Row, Schema
+from potatoq.exceptions import ImproperlyConfigured, StorageError, StorageRefused
+from potatoq.utils.urls import redact
+
+SLOW_WORK_TIMEOUT = 600.0
+# The server ends the transaction of a client that froze, and so frees its locks.
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s'"
+_MIGRATION_LOCK = f"SELECT pg_advisory_xact_lock({zlib.crc32(b'potatoq')})"
+# Not `to_regclass`, whose cache can miss a table made while this transaction waited for the lock.
+_WHAT_EXISTS = """
+SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = :schema),
+       EXISTS (SELECT FROM pg_tables WHERE schemaname = :schema AND tablename = 'potatoq_versions')
+"""
+
+
+class _Pool:
+    def __init__(self, size: int) -> None:
+        self.pid = os.getpid()
+        self.idle: list[Connection] = []
+        self.turns = threading.Semaphore(size)
+        self.failure: StorageError | None = None
+
+
+class PostgresDatabase:
+    def __init__(
+        self,
+        url: str,
+        schema: Schema,
+        timeout: float = 4.0,
+        schema_name: str | None = None,
+        max_connections: int = 4,
+    ) -> None:
+        if not isinstance(max_connections, int) or max_connections < 1:
+            raise ImproperlyConfigured(f"max_connections must be 1 or more, not {max_connections!r}.")
+        self.url = redact(url.strip())
+        self._servers, self.schema_name = address.parse(url, schema_name)
+        self._schema = schema
+        self._timeout = timeout
+        self._size = max_connections
+        self._pool = _Pool(max_connections)
+        self._migrated = False
+
+    def run(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
+        with self._borrow() as connection:
+            return connection.run(query, parameters)
+
+    def run_slow(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
+        """For a statement that may rightly keep the server silent for minutes."""
+        with contextlib.closing(self._connect()) as connection:
+            connection.timeout = SLOW_WORK_TIMEOUT
+            return connection.run(query, parameters)
+
+    def run_many(self, query: str, rows: Iterable[Parameters], /) -> None:
+        with self.transaction() as connection:
+            connection.run_many(query, rows)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self._borrow() as connection:
+            connection.run_script(_BEGIN)
+            yield connection
+            connection.run_script("COMMIT")
+
+    def channel(self, topic: str) -> str:
+        """What to give `pg_notify` for a topic, which may be any text."""
+        return f"potatoq_{zlib.crc32(f'{self.schema_name}.{topic}'.encode()):08x}"
+
+    def notify(self, topic: str) -> None:
+        self.run("SELECT pg_notify(:channel, '')", {"channel": self.channel(topic)})
+
+    def listen(self, *topics: str) -> PostgresListener:
+        return PostgresListener(self._connect, map(self.channel, topics))
+
+    def migrate(self) -> None:
+        if not self._migrated:
+            self.run("SELECT 1")
+
+    def migration_sql(self, found: int = 0) -> str:
+        """What an administrator can run in place of `migrate`, on tables of version `found`."""
+        script = qualify(self._schema.upgrade_script(found, self.url), self.schema_name)
+        return (
+            script and f'BEGIN;\n\nCREATE SCHEMA IF NOT EXISTS "{self.schema_name}";\n\n{script}\n\nCOMMIT;'
+        )
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, _Pool(self._size)
+        with contextlib.suppress(IndexError):
+            while pool.pid == os.getpid():
+                pool.idle.pop().close()
+
+    @contextlib.contextmanager
+    def _borrow(self) -> Iterator[Connection]:
+        if self._pool.pid != os.getpid():
+            self.close()
+        pool = self._pool
+        earlier_failure = pool.failure
+        with pool.turns:
+            if pool.failure and pool.failure is not earlier_failure:
+                # Otherwise a long line of callers would each wait out the timeout in turn.
+                raise StorageError(*pool.failure.args)
+            connection = None
+            try:
+                connection = self._idle_connection(pool) or self._connect()
+                yield connection
+            except BaseException as error:
+                if connection is not None:
+                    connection.close()  # which also rolls back
+                if type(error) is StorageError:
+                    pool.failure = StorageError(*error.args)
+                raise
+            if pool is self._pool:
+                pool.idle.append(connection)
+            else:
+                connection.close()
+
+    @staticmethod
+    def _idle_connection(pool: _Pool) -> Connection | None:
+        with contextlib.suppress(IndexError):
+            while not (connection := pool.idle.pop()).is_alive():
+                pass
+            return connection
+        return None
+
+    def _connect(self) -> Connection:
+        connect = functools.partial(Connection, url=self.url, schema=self.schema_name, timeout=self._timeout)
+        for parameters in self._servers[:-1]:
+            with contextlib.suppress(StorageError):
+                connection = connect(parameters)
+                break
+        else:
+            connection = connect(self._servers[-1])
+        if not self._migrated:
+            try:
+                self._migrate(connection)
+            except BaseException:
+                connection.close()
+                raise
+            self._migrated = True
+        return connection
+
+    def _migrate(self, connection: Connection) -> None:
+        if not self._upgrade_script(connection):
+            return
+        connection.timeout = SLOW_WORK_TIMEOUT
+        connection.run_script(f"{_BEGIN}; {_MIGRATION_LOCK}")
+        script = self._upgrade_script(connection)
+        try:
+            connection.run_script(f"{script}\nCOMMIT")
+        except StorageRefused as error:
+            raise StorageRefused(
+                f"{error}. Cannot set up the {self._schema.component} tables in the schema "
+                f"{self.schema_name!r}: choose another with ?schema=NAME, or have an administrator run the "
+                "output of `potatoq migrate --sql`."
+            ) from None
+        connection.timeout = self._timeout
+
+    def _upgrade_script(self, connection: Connection) -> str:
+        [(has_schema, has_versions)] = connection.run(_WHAT_EXISTS, {"schema": self.schema_name})
+        found = connection.run(READ_VERSION, {"component": self._schema.component}) if has_versions else []
+        script = qualify(self._schema.upgrade_script(found[0][0] if found else 0, self.url), self.schema_name)
+        # Even with IF NOT EXISTS, this would need a privilege on the whole database.
+        return script if has_schema else f'CREATE SCHEMA "{self.schema_name}";\n{script}'

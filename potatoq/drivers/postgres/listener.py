@@ -1,0 +1,61 @@
+"""A connection of one caller's own, on which it waits for notifications and may run statements."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable
+
+from potatoq.drivers.postgres.connection import Connection
+from potatoq.drivers.sql import NO_PARAMETERS, Parameters, Row, wait_for
+from potatoq.exceptions import StorageError
+
+POLL_BEHIND_POOLER = 0.05  # LISTEN needs a session, which a transaction pooler does not keep
+POLL_WHILE_LISTENING = 2.0  # so that a silent loss of the connection comes to light
+
+
+class PostgresListener:
+    def __init__(self, connect: Callable[[], Connection], channels: Iterable[str]) -> None:
+        self._connect = connect
+        self._channels = list(channels)
+        self._connection: Connection | None = None
+        self._pid = os.getpid()
+        self._listening = False
+
+    def run(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
+        return self._connected().run(query, parameters)
+
+    def wait(self, timeout: float, wake_fd: int | None = None) -> None:
+        connection = self._connected()
+        if connection.pooled:
+            wait_for((wake_fd,), min(timeout, POLL_BEHIND_POOLER))
+        elif not self._listening:  # and return at once, since news may have come before this
+            connection.run_script("".join(f'LISTEN "{name}";' for name in self._channels))
+            self._listening = True
+        elif not connection.notified:
+            wait_for((connection.socket, wake_fd), min(timeout, POLL_WHILE_LISTENING))
+            connection.read_pending()
+        connection.notified = False
+
+    def mute(self) -> None:
+        """Spare the server from notifying a busy caller, until its next wait."""
+        if self._listening:
+            self._connected().run_script("UNLISTEN *")
+            self._listening = False
+
+    def set_channels(self, channels: Iterable[str]) -> None:
+        self._channels = list(channels)
+        with contextlib.suppress(StorageError):  # a new connection listens to nothing either
+            self.mute()
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None and self._pid == os.getpid():
+            connection.close()
+        self._listening = False
+
+    def _connected(self) -> Connection:
+        if self._connection is None or self._pid != os.getpid() or not self._connection.is_alive():
+            self.close()
+            self._connection, self._pid = self._connect(), os.getpid()
+        return self._connection

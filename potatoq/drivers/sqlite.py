@@ -1,0 +1,260 @@
+"""SQLite in WAL mode: one connection per component and process, which threads use in turn."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+from potatoq.drivers.doorbell import Doorbell, ring
+from potatoq.drivers.sql import READ_VERSION, VERSIONS_TABLE, Parameters, Row, Schema
+from potatoq.exceptions import ImproperlyConfigured, StorageError, StorageRefused
+from potatoq.utils.urls import redact
+
+T = TypeVar("T")
+
+OLDEST_SQLITE = (3, 35)  # RETURNING
+LOG_LIMIT = 16 * 1024 * 1024
+CALLS_BETWEEN_LOG_CHECKS = 32
+_NOW = "((julianday('now') - 2440587.5) * 86400.0)"
+_CONTENDED = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL}
+_REFUSED = {
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_TOOBIG,
+}
+
+
+def path_of(url: str) -> str:
+    """As in SQLAlchemy: three slashes start a relative path, and four an absolute one."""
+    location, _, query = url.strip().partition("://")[2].partition("?")
+    host, _, path = location.partition("/")
+    if host or path in ("", ":memory:"):
+        raise ImproperlyConfigured(
+            f"The URL {redact(url)!r} names no file. "
+            "Write sqlite:///relative/path.sqlite3 or sqlite:////absolute/path.sqlite3."
+        )
+    if query:
+        raise ImproperlyConfigured(f"The URL {redact(url)!r} has parameters, and SQLite URLs take none.")
+    return os.path.realpath(unquote(path))
+
+
+@functools.cache
+def render(query: str) -> str:
+    return query.replace("potatoq.now()", _NOW).replace("potatoq.", "potatoq_")
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+class Transaction:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+
+    def run(self, query: str, parameters: Any = (), /) -> list[Row]:
+        return self.connection.execute(render(query), parameters).fetchall()
+
+    def run_many(self, query: str, rows: Iterable[Any], /) -> None:
+        self.connection.executemany(render(query), rows)
+
+
+class SQLiteDatabase:
+    """Parameters are mappings for `:name`, or (faster) tuples for `?1`."""
+
+    def __init__(self, url: str, schema: Schema, timeout: float = 4.0, synchronous: str = "normal") -> None:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise ImproperlyConfigured(f"potatoq needs SQLite 3.35 or later, not {sqlite3.sqlite_version}.")
+        self._synchronous = str(synchronous).strip().lower()
+        if self._synchronous not in ("normal", "full"):
+            raise ImproperlyConfigured(f"SQLite's `synchronous` is 'normal' or 'full', not {synchronous!r}.")
+        self.path = path_of(url)
+        self.url = f"sqlite:///{self.path}"
+        self._schema = schema
+        self._timeout = timeout
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._pid = os.getpid()
+        self._calls = 0
+        self._next_checkpoint = 0.0
+        with _files_lock:
+            _databases.add(self)
+
+    def run(self, query: str, parameters: Any = (), /) -> list[Row]:
+        with self._lock:
+            try:
+                connection = self._connect()
+                try:
+                    return connection.execute(render(query), parameters).fetchall()
+                except sqlite3.OperationalError as error:
+                    if _code(error) not in _CONTENDED:
+                        raise
+                return self._persist(connection, Transaction(connection).run, query, parameters)
+            except (sqlite3.Error, OSError) as error:
+                raise self._translate(error) from error
+
+    def run_many(self, query: str, rows: Iterable[Parameters | Row], /) -> None:
+        with self.transaction() as transaction:
+            transaction.run_many(query, rows)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Transaction]:
+        """Holds the file's one write lock, so keep it short."""
+        with self._lock:
+            try:
+                with self._writing(self._connect()) as transaction:
+                    yield transaction
+            except (sqlite3.Error, OSError) as error:
+                raise self._translate(error) from error
+
+    def notify(self, topic: str) -> None:
+        ring(f"{self.path}-{topic}")
+
+    def listen(self, topic: str) -> Doorbell:
+        self.migrate()
+        return Doorbell(f"{self.path}-{topic}", permissions_of=self.path)
+
+    def migrate(self) -> None:
+        self.run("SELECT 1")
+
+    def close(self) -> None:
+        with self._lock:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close()
+
+    @contextlib.contextmanager
+    def _writing(self, connection: sqlite3.Connection) -> Iterator[Transaction]:
+        try:
+            self._persist(connection, connection.execute, "BEGIN IMMEDIATE")
+            yield Transaction(connection)
+            connection.execute("COMMIT")
+        finally:
+            connection.rollback()
+
+    def _persist(self, connection: sqlite3.Connection, attempt: Callable[..., T], *arguments: Any) -> T:
+        """Wait for a lock for as long as others make progress, and for the timeout if they make none.
+
+        SQLite's own waiting backs off to 100 ms, which starves a writer, and it would block all greenlets.
+        """
+        pause, deadline, seen = 0.0001, time.monotonic() + self._timeout, None
+        while True:
+            try:
+                return attempt(*arguments)
+            except sqlite3.OperationalError as error:
+                if _code(error) not in _CONTENDED or time.monotonic() > deadline:
+                    raise
+            time.sleep(pause)
+            pause = min(pause * 2, 0.002)
+            with contextlib.suppress(sqlite3.OperationalError):
+                if seen != (seen := connection.execute("PRAGMA data_version").fetchall()):
+                    deadline = time.monotonic() + self._timeout
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._pid != os.getpid():
+            _after_unannounced_fork()
+        if self._connection is None:
+            self._connection = self._open()
+        if not self._calls % CALLS_BETWEEN_LOG_CHECKS:
+            self._bound_log(self._connection)
+        self._calls += 1
+        return self._connection
+
+    def _open(self) -> sqlite3.Connection:
+        # Only a new file is opened here: closing any descriptor of a file drops the process's locks on it.
+        # SQLite gives the log and its index the permissions of the file.
+        with _creation_lock, contextlib.suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        connection = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
+        try:
+            self._persist(connection, self._prepare, connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        if connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
+            raise StorageRefused(f"{self.path} is on a file system where SQLite cannot use WAL mode.")
+        connection.executescript(
+            f"PRAGMA synchronous = {self._synchronous}; PRAGMA secure_delete = OFF;"
+            f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {LOG_LIMIT};"
+        )
+        connection.execute(render(VERSIONS_TABLE))
+        if self._upgrade_script(connection):
+            with self._writing(connection):
+                # Not `executescript`, which would commit first and so give up the lock.
+                statement = ""
+                for line in render(self._upgrade_script(connection)).splitlines(keepends=True):
+                    if sqlite3.complete_statement(statement := statement + line):
+                        connection.execute(statement)
+                        statement = ""
+
+    def _upgrade_script(self, connection: sqlite3.Connection) -> str:
+        found = Transaction(connection).run(READ_VERSION, {"component": self._schema.component})
+        return self._schema.upgrade_script(found[0][0] if found else 0, self.url)
+
+    def _bound_log(self, connection: sqlite3.Connection) -> None:
+        """SQLite's own checkpoints let writers go on, so under steady load the log would never restart."""
+        if os.stat(f"{self.path}-wal").st_size <= LOG_LIMIT or time.monotonic() < self._next_checkpoint:
+            return
+        connection.execute("PRAGMA busy_timeout = 100")
+        try:
+            [(blocked, frames, _)] = connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+        finally:
+            connection.execute("PRAGMA busy_timeout = 0")
+        if blocked and frames >= 0:  # by a long read, and not by another checkpoint
+            self._next_checkpoint = time.monotonic() + 0.5
+
+    def _translate(self, error: Exception) -> StorageError:
+        if isinstance(error, OSError):
+            self.close()
+            if not os.path.isdir(folder := os.path.dirname(self.path)):
+                return StorageRefused(f"Cannot open {self.path}: the folder {folder} does not exist.")
+        refused = isinstance(error, PermissionError) or _code(error) in _REFUSED
+        return (StorageRefused if refused else StorageError)(f"SQLite file {self.path}: {error}")
+
+
+# SQLite tracks its file locks per process, and a fork copies that record but not the locks. A child that kept
+# it would write with no lock, even through a new connection. So no connection is open during a fork.
+_databases: weakref.WeakSet[SQLiteDatabase] = weakref.WeakSet()
+_paused: list[SQLiteDatabase] = []
+_files_lock = threading.RLock()
+_creation_lock = threading.RLock()
+
+
+def _before_fork() -> None:
+    _files_lock.acquire()
+    for database in list(_databases):
+        database._lock.acquire()
+        _paused.append(database)
+        database.close()
+
+
+def _after_fork() -> None:
+    while _paused:
+        database = _paused.pop()
+        database._pid = os.getpid()
+        database._lock.release()
+    _files_lock.release()
+
+
+def _after_unannounced_fork() -> None:
+    """Servers that fork in C, such as uWSGI, skip the hooks. Only closing clears the copied record."""
+    for database in list(_databases):
+        if database._pid != os.getpid():
+            database.close()
+            database._pid = os.getpid()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
