@@ -110,13 +110,16 @@ class ColorFormatter(logging.Formatter):
         super().__init__(fmt, datefmt, **options)
         self.use_color = use_color
 
-    def format(self, record: logging.LogRecord) -> str:
-        text = printable(super().format(record), keep="\n\t")
-        color = self.colors.get(record.levelname) if self.use_color else None
-        return str(color(text)) if color else text
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        line = printable(super().formatMessage(record), keep="\n\t")
+        if self.use_color and record.message and (color := self.colors.get(record.levelname)):
+            before, message, after = line.rpartition(printable(record.message, keep="\n\t"))
+            return f"{before}{color(message)}{after}" if message else line
+        return line
 
     def formatException(self, ei: Any) -> str:
-        return super().formatException(ei if isinstance(ei, tuple) else sys.exc_info())
+        text = super().formatException(ei if isinstance(ei, tuple) else sys.exc_info())
+        return printable(text, keep="\n\t")
 
 
 class LoggingProxy:

@@ -1,0 +1,179 @@
+"""`app.log`: how a worker or scheduler sets up logging."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from typing import Any
+
+from potatoq import signals
+from potatoq._state import get_current_task
+from potatoq.utils.log import ColorFormatter, LoggingProxy, get_logger, mlevel
+from potatoq.utils.nodenames import node_format
+from potatoq.utils.term import colored
+from potatoq.utils.text import printable
+
+Level = int | str | None
+
+
+class TaskFormatter(ColorFormatter):
+    """Fills in `%(task_name)s` and `%(task_id)s` from the running task."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        task: Any = get_current_task()
+        if task is None:
+            vars(record).setdefault("task_name", "???")
+            vars(record).setdefault("task_id", "???")
+        else:
+            vars(record).update(task_name=printable(str(task.name)), task_id=printable(str(task.request.id)))
+        return super().format(record)
+
+
+class Logging:
+    """Sets up logging once per process. A `logfile` is a path or an open stream, and stderr by default."""
+
+    _setup = False
+
+    def __init__(self, app: Any) -> None:
+        self.app = app
+        self.loglevel = logging.WARNING
+        self.format = app.conf.worker_log_format
+        self.task_format = app.conf.worker_task_log_format
+        self.datefmt = app.conf.worker_log_datefmt
+        self.task_datefmt = app.conf.worker_task_log_datefmt
+        self.colorize = app.conf.worker_log_color
+
+    @property
+    def already_setup(self) -> bool:
+        return Logging._setup
+
+    @already_setup.setter
+    def already_setup(self, done: bool) -> None:
+        Logging._setup = done
+
+    def setup(
+        self,
+        loglevel: Level = None,
+        logfile: Any = None,
+        redirect_stdouts: bool = False,
+        redirect_level: Level = "WARNING",
+        colorize: bool | None = None,
+        hostname: str | None = None,
+    ) -> list[Any] | None:
+        """Set everything up. Returns the answers of `setup_logging` receivers, which take the job over."""
+        loglevel = mlevel(loglevel)
+        taken_over = self.setup_logging_subsystem(loglevel, logfile, colorize=colorize, hostname=hostname)
+        if redirect_stdouts and not taken_over:
+            self.redirect_stdouts(redirect_level)
+        os.environ.update(CELERY_LOG_LEVEL=str(loglevel or ""), CELERY_LOG_FILE=str(logfile or ""))
+        logging.captureWarnings(True)
+        return taken_over
+
+    def setup_logging_subsystem(
+        self,
+        loglevel: Level = None,
+        logfile: Any = None,
+        format: str | None = None,
+        colorize: bool | None = None,
+        hostname: str | None = None,
+        datefmt: str | None = None,
+        **kwargs: Any,
+    ) -> list[Any] | None:
+        if self.already_setup:
+            return None
+        self.already_setup = True
+        if hostname and isinstance(logfile, str):
+            logfile = node_format(logfile, hostname)
+        details = self._details(loglevel, logfile, format or self.format, colorize)
+        if answers := signals.setup_logging.send(sender=None, **details):
+            return answers
+        root = logging.getLogger()
+        if self.app.conf.worker_hijack_root_logger:
+            for name in (None, "celery", "celery.task", "celery.redirected"):
+                logging.getLogger(name).handlers = []
+        self.setup_handlers(
+            root, logfile, details["format"], details["colorize"], datefmt=datefmt or self.datefmt
+        )
+        root.setLevel(details["loglevel"])
+        signals.after_setup_logger.send(sender=None, logger=root, **details)
+        self.setup_task_loggers(details["loglevel"], logfile, colorize=details["colorize"])
+        return answers
+
+    def setup_task_loggers(
+        self,
+        loglevel: Level = None,
+        logfile: Any = None,
+        format: str | None = None,
+        colorize: bool | None = None,
+        propagate: bool = False,
+        datefmt: str | None = None,
+        **kwargs: Any,
+    ) -> logging.Logger:
+        """Set up the parent of every logger from `get_task_logger`."""
+        details = self._details(loglevel, logfile, format or self.task_format, colorize)
+        logger = get_logger("celery.task")
+        datefmt = datefmt or self.task_datefmt
+        self.setup_handlers(logger, logfile, details["format"], details["colorize"], TaskFormatter, datefmt)
+        logger.setLevel(details["loglevel"])
+        logger.propagate = propagate
+        signals.after_setup_task_logger.send(sender=None, logger=logger, **details)
+        return logger
+
+    def _details(self, loglevel: Level, logfile: Any, format: str, colorize: bool | None) -> dict[str, Any]:
+        return {
+            "loglevel": mlevel(loglevel or self.loglevel),
+            "logfile": logfile,
+            "format": format,
+            "colorize": self.supports_color(colorize, logfile),
+        }
+
+    def setup_handlers(
+        self,
+        logger: logging.Logger,
+        logfile: Any,
+        format: str,
+        colorize: bool,
+        formatter: type[ColorFormatter] = ColorFormatter,
+        datefmt: str | None = None,
+        **kwargs: Any,
+    ) -> logging.Logger:
+        """Give `logger` a handler, unless the project has given it one."""
+        if all(isinstance(handler, logging.NullHandler) for handler in logger.handlers):
+            handler = self._detect_handler(logfile)
+            handler.setFormatter(formatter(format, use_color=colorize, datefmt=datefmt))
+            logger.addHandler(handler)
+        return logger
+
+    def _detect_handler(self, logfile: Any = None) -> logging.Handler:
+        from logging.handlers import WatchedFileHandler
+
+        if not logfile or hasattr(logfile, "write"):
+            return logging.StreamHandler(logfile or sys.__stderr__)
+        return WatchedFileHandler(logfile, encoding="utf-8")
+
+    def redirect_stdouts(self, loglevel: Level = None, name: str = "celery.redirected") -> None:
+        self.redirect_stdouts_to_logger(get_logger(name), loglevel)
+        os.environ.update(CELERY_LOG_REDIRECT="1", CELERY_LOG_REDIRECT_LEVEL=str(loglevel or ""))
+
+    def redirect_stdouts_to_logger(
+        self, logger: logging.Logger, loglevel: Level = None, stdout: bool = True, stderr: bool = True
+    ) -> LoggingProxy:
+        proxy = LoggingProxy(logger, loglevel)
+        if stdout:
+            sys.stdout = proxy
+        if stderr:
+            sys.stderr = proxy
+        return proxy
+
+    def supports_color(self, colorize: bool | None = None, logfile: Any = None) -> bool:
+        wanted = self.colorize if colorize is None else colorize
+        if wanted is None:
+            return not logfile and not os.getenv("NO_COLOR") and sys.stderr.isatty()
+        return bool(wanted)
+
+    def colored(self, logfile: Any = None, enabled: bool | None = None) -> colored:
+        return colored(enabled=self.supports_color(enabled, logfile))
+
+    def get_default_logger(self, name: str = "celery", **kwargs: Any) -> logging.Logger:
+        return get_logger(name)
