@@ -1,0 +1,156 @@
+"""Sending, taking and settling messages in memory."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import selectors
+import socket
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from potatoq.brokers.memory.state import Held, State
+from potatoq.brokers.ports.queues import (
+    MAX_BATCH_BYTES,
+    Delivery,
+    Depth,
+    Holder,
+    Holding,
+    Outgoing,
+    QueueSpec,
+    Settlement,
+)
+
+
+class MemoryConsumer:
+    def __init__(self, state: State, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> None:
+        self._state = state
+        self._holder = holder
+        self._lease = lease
+        self._seq = 0
+        self.revocation_mark = 0
+        self.set_queues(queues)
+
+    def note_start(self, seq: int) -> None:
+        with self._state.lock:
+            if held := self._state.holders.get(self._holder.id):
+                held.started = max(held.started, seq)
+
+    def exchange(self, settlement: Settlement, limit: int) -> list[Delivery]:
+        state = self._state
+        with state.lock:
+            state.settle(self._holder.id, settlement)
+            self.revocation_mark = state.revocation_mark
+            if limit <= 0:
+                return []
+            held = state.holders.setdefault(self._holder.id, Held(self._holder))
+            now = time.time()
+            held.lease_end = now + self._lease
+            held.closed = False
+            for name in self._names:
+                state.promote(state.queues[name], now)
+            return self._take(held, limit)
+
+    def _take(self, held: Held, limit: int) -> list[Delivery]:
+        batch: list[Delivery] = []
+        size = empty_in_a_row = 0
+        self._seq = max(self._seq, max(held.messages, default=0))
+        while len(batch) < limit and size < MAX_BATCH_BYTES and empty_in_a_row < len(self._names):
+            name = self._names[0]
+            self._names.rotate(-1)
+            if not (ready := self._state.queues[name].ready):
+                empty_in_a_row += 1
+                continue
+            empty_in_a_row = 0
+            stored = heapq.heappop(ready)
+            self._seq += 1
+            held.messages[self._seq] = name, stored
+            batch.append(Delivery(self._seq, name, stored.payload))
+            size += len(stored.payload)
+        return batch
+
+    def wait(self, timeout: float, wake_fd: int | None = None) -> None:
+        state = self._state
+        bell, ear = socket.socketpair()
+        with bell, ear, selectors.DefaultSelector() as selector:
+            with state.lock:
+                queues = [state.queues[name] for name in self._names]
+                if any(queue.ready for queue in queues):
+                    return
+                next_due = min((queue.parked[0][0] for queue in queues if queue.parked), default=math.inf)
+                state.waiters.add(bell)
+            try:
+                selector.register(ear, selectors.EVENT_READ)
+                if wake_fd is not None:
+                    selector.register(wake_fd, selectors.EVENT_READ)
+                selector.select(min(timeout, next_due - time.time()))
+            finally:
+                with state.lock:
+                    state.waiters.discard(bell)
+
+    def set_queues(self, queues: Sequence[QueueSpec]) -> None:
+        self._names = deque(dict.fromkeys(queue.name for queue in queues))
+
+    def keep_alive(self) -> None:
+        """There is no connection to keep."""
+
+    def close(self) -> None:
+        with self._state.lock:
+            if held := self._state.holders.get(self._holder.id):
+                held.closed = True
+            self._state.forget_if_empty(self._holder.id)
+
+
+class MemoryQueues:
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def send(self, messages: Sequence[Outgoing]) -> None:
+        with self._state.lock:
+            self._state.send(messages)
+
+    def consumer(self, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> MemoryConsumer:
+        return MemoryConsumer(self._state, holder, queues, lease)
+
+    def names(self) -> list[str]:
+        with self._state.lock:
+            return sorted(self._state.queues)
+
+    def depth(self, queue: str) -> Depth:
+        with self._state.lock:
+            if (found := self._state.queues.get(queue)) is None:
+                return Depth(0)
+            self._state.promote(found, time.time())
+            return Depth(len(found.ready), len(found.parked), found.ready[0].sent_at if found.ready else None)
+
+    def purge(self, queue: str) -> int:
+        with self._state.lock:
+            found = self._state.queues.pop(queue, None)
+            return len(found.ready) + len(found.parked) if found else 0
+
+    def unpark(self) -> int:
+        with self._state.lock:
+            self._state.wake()
+            return sum(self._state.promote(queue, math.inf) for queue in self._state.queues.values())
+
+
+class MemoryHoldings:
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def abandoned(self) -> list[Holder]:
+        with self._state.lock:
+            now = time.time()
+            return [held.holder for held in self._state.holders.values() if held.lease_end <= now]
+
+    def of(self, holder_id: str) -> Holding:
+        with self._state.lock:
+            if (held := self._state.holders.get(holder_id)) is None:
+                return Holding([])
+            return Holding(held.deliveries(), held.started if held.closed else None)
+
+    def settle(self, holder_id: str, settlement: Settlement) -> None:
+        with self._state.lock:
+            self._state.settle(holder_id, settlement)
+            self._state.forget_if_empty(holder_id)
