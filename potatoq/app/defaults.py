@@ -171,7 +171,7 @@ HONOURED = {
     "task_track_started": Option(False, "bool"),
     "timezone": Option(None, "zone"),
     "worker_cancel_long_running_tasks_on_connection_loss": Option(False, "bool"),
-    "worker_concurrency": Option(None, "any"),
+    "worker_concurrency": Option(None, "concurrency"),
     "worker_deduplicate_successful_tasks": Option(False, "bool"),
     "worker_detect_quorum_queues": Option(True, "bool"),
     "worker_direct": Option(False, "bool"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from codecs import getincrementaldecoder
+from collections import Counter, OrderedDict, defaultdict
 from typing import Any
 
 from potatoq.utils.text import printable, truncate
@@ -11,6 +12,7 @@ from potatoq.utils.text import printable, truncate
 __all__ = ["saferepr"]
 
 _SMALL_SCALARS = frozenset({int, float, bool, type(None)})
+_STANDARD_DICTS = frozenset({Counter, OrderedDict, defaultdict})
 _FEW_ITEMS = 16
 _SHORT_TEXT = 256
 _BRACKETS: dict[Any, tuple[str, str]] = {
@@ -66,7 +68,7 @@ class _Writer:
             self.add(_quoted(value[:room], len(value) > room))
         elif show is bytes.__repr__:
             self.add("b" + _quoted(_text_or_hex(value, room), len(value) > room))
-        elif show in _BRACKETS and value:
+        elif (show in _BRACKETS and value) or (type(value) in _STANDARD_DICTS and len(value) > room):
             self.write_container(value, level)
         else:
             try:
@@ -76,7 +78,7 @@ class _Writer:
 
     def write_container(self, value: Any, level: int) -> None:
         kind = type(value)
-        opening, closing = _BRACKETS[kind.__repr__]
+        opening, closing = _BRACKETS.get(kind.__repr__, ("{", "}"))
         if isinstance(value, set | frozenset) and kind is not set:
             opening, closing = f"{kind.__name__}({{", "})"
         if id(value) in self.enclosing:

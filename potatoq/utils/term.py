@@ -10,7 +10,12 @@ _COLORS = ("black", "red", "green", "yellow", "blue", "magenta", "cyan", "white"
 _CODES = {
     **{name: f"1;{30 + number}" for number, name in enumerate(_COLORS)},
     **{f"i{name}": f"1;{40 + number}" for number, name in enumerate(_COLORS)},
-    "reset": "0", "bold": "1", "underline": "4", "blink": "5", "reverse": "7", "bright": "8",
+    "reset": "0",
+    "bold": "1",
+    "underline": "4",
+    "blink": "5",
+    "reverse": "7",
+    "bright": "8",
 }
 RESET_SEQ = "\033[0m"
 

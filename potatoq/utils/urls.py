@@ -22,6 +22,8 @@ def redact(url: object, mask: str = "**") -> str:
 
 def _redact_one(url: str, mask: str) -> str:
     scheme = found[0] if (found := _SCHEME.match(url)) else ""
+    if "://" not in scheme and "@" in url and ":" not in url[len(scheme) : url.rfind("@")]:
+        scheme = ""  # Not a mistyped scheme but a user, whose password starts with a slash.
     rest = url[len(scheme) :]
     hidden = [match.span() for match in _SECRET_PARAMETER.finditer(rest)]
     colon, at = rest.find(":"), rest.rfind("@")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from potatoq.app.defaults import Option
 from potatoq.utils.serialization import strtobool
+from potatoq.utils.sysinfo import is_auto_concurrency
 
 
 class ValueType(NamedTuple):
@@ -53,6 +54,9 @@ TYPES = {
     "any": ValueType("anything", lambda value: True),
     "bool": ValueType("True or False", lambda value: isinstance(value, int), strtobool),
     "callable": ValueType("a function or its dotted name", lambda v: callable(v) or isinstance(v, str)),
+    "concurrency": ValueType(
+        "a whole number or 'auto'", lambda v: _is_whole(v) or is_auto_concurrency(v), _number
+    ),
     "count": ValueType("a whole number, 1 or more", lambda value: _is_whole(value) and value >= 1, _number),
     "dict": ValueType("a dict", lambda value: isinstance(value, Mapping) or not value),
     "float": ValueType("a number, 0 or more", _is_amount, _number),
