@@ -1,0 +1,167 @@
+import os
+import shutil
+import signal
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers import free_port, is_listening, missing_server
+from tests.support.waiting import wait_until
+
+VHOSTS_PER_CALL = 8
+
+ADD_VHOST = """begin
+    rabbit_vhost:add(V, <<"tests">>),
+    rabbit_auth_backend_internal:set_permissions(<<"guest">>, V, <<".*">>, <<".*">>, <<".*">>, <<"tests">>)
+end"""
+DELETE_VHOST = 'rabbit_vhost:delete(V, <<"tests">>)'
+
+
+class Vhosts:
+    """Hands out empty vhosts. Each run of rabbitmqctl boots an Erlang VM, so one run serves several tests."""
+
+    def __init__(self, port, control):
+        self._port = port
+        self._control = control
+        self._fresh = []
+        self._spent = []
+
+    def _replace(self, old, new):
+        steps = [
+            f"[{step} || V <- [{', '.join(f'<<{chr(34)}{name}{chr(34)}>>' for name in names)}]]"
+            for step, names in ((DELETE_VHOST, old), (ADD_VHOST, new))
+        ]
+        self._control("eval", ", ".join(steps) + ".")
+
+    def lend(self):
+        if not self._fresh:
+            names = [f"potatoq-test-{uuid.uuid4().hex[:12]}" for _ in range(VHOSTS_PER_CALL)]
+            self._replace(self._spent, names)
+            self._fresh, self._spent = names, []
+        name = self._fresh.pop()
+        try:
+            yield f"amqp://guest:guest@127.0.0.1:{self._port}/{name}"
+        finally:
+            self._spent.append(name)
+
+    def close(self):
+        self._replace(self._fresh + self._spent, [])
+
+
+def _run(command, env=None):
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def _scripts():
+    """Debian's commands on PATH are wrappers that switch to the system's node and user."""
+    for folder in (os.environ.get("POTATOQ_TEST_RABBITMQ_BIN"), "/usr/lib/rabbitmq/bin"):
+        if folder and Path(folder, "rabbitmq-server").exists():
+            return Path(folder)
+    if found := shutil.which("rabbitmq-server"):
+        return Path(found).parent
+    return missing_server("rabbitmq-server")
+
+
+class RabbitNode:
+    """A node of the test's own, with TLS on a second port and a consumer timeout of three seconds."""
+
+    def __init__(self, folder):
+        self._scripts = _scripts()
+        self._folder = folder
+        self.port, self.tls_port, epmd_port = free_port(), free_port(), free_port()
+        self.url = f"amqp://guest:guest@127.0.0.1:{self.port}//"
+        self.certificate = folder / "certificate.pem"
+        request = (
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+        )
+        _run([*request.split(), "-keyout", folder / "key.pem", "-out", self.certificate])
+        (folder / "plugins").write_text("[].")
+        (folder / "rabbitmq.conf").write_text(
+            f"listeners.tcp.local = 127.0.0.1:{self.port}\n"
+            f"listeners.ssl.local = 127.0.0.1:{self.tls_port}\n"
+            f"ssl_options.certfile = {self.certificate}\n"
+            f"ssl_options.keyfile = {folder}/key.pem\n"
+            "ssl_options.verify = verify_none\n"
+            "consumer_timeout = 3000\n"
+        )
+        (folder / "advanced.config").write_text("[{rabbit, [{channel_tick_interval, 500}]}].")
+        self._env = os.environ | {
+            "HOME": str(folder),
+            "PATH": f"{self._scripts}{os.pathsep}{os.environ['PATH']}",
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": str(epmd_port),
+            "ERL_FLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(folder / "advanced.config"),
+            "RABBITMQ_CONF_ENV_FILE": str(folder / "absent"),
+            "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+            "RABBITMQ_LOG_BASE": str(folder / "log"),
+            "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+            "RABBITMQ_NODENAME": f"test{self.port}@localhost",
+        }
+        self._epmd = subprocess.Popen(["epmd"], env=self._env)
+        self.vhosts = Vhosts(self.port, self.control)
+        self.start()
+
+    def control(self, *arguments):
+        return _run([self._scripts / "rabbitmqctl", *arguments], self._env)
+
+    def start(self):
+        log = self._folder / "console.log"
+        with log.open("w") as output:
+            self._process = subprocess.Popen(
+                [self._scripts / "rabbitmq-server"],
+                env=self._env,
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        wait_until(
+            lambda: is_listening(self.tls_port) or self._process.poll() is not None, 120, log.read_text
+        )
+        assert self._process.poll() is None, log.read_text()
+        wait_until(lambda: is_listening(self.port))
+
+    def kill(self):
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        wait_until(lambda: not is_listening(self.port))
+
+    def close(self):
+        self.kill()
+        self._epmd.kill()
+        self._epmd.wait()
+
+
+@pytest.fixture(scope="module")
+def rabbit_node(tmp_path_factory):
+    node = RabbitNode(tmp_path_factory.mktemp("rabbitmq"))
+    yield node
+    node.close()
+
+
+@pytest.fixture(scope="session")
+def _vhosts(tmp_path_factory):
+    if os.environ.get("POTATOQ_TEST_RABBITMQ_BIN"):  # another version of the server
+        node = RabbitNode(tmp_path_factory.mktemp("rabbitmq"))
+        yield node.vhosts
+        node.close()
+        return
+    if not (shutil.which("rabbitmqctl") and is_listening(5672)):
+        missing_server("RabbitMQ on 127.0.0.1:5672")
+    vhosts = Vhosts(5672, lambda *arguments: _run(["rabbitmqctl", *arguments]))
+    yield vhosts
+    vhosts.close()
+
+
+@pytest.fixture
+def amqp_url(_vhosts):
+    yield from _vhosts.lend()
