@@ -10,7 +10,7 @@ def cron_words(
 ) -> str:
     time = f"{'' if second == '0' else second} {minute} {hour.replace('*/24', '0')} * * *".strip()
     words = _say(time, DescriptionTypeEnum.TIMEOFDAY)
-    days = [_say(f"0 0 {part} * *", DescriptionTypeEnum.DAYOFMONTH) for part in _parts(day)]
+    days = [_say_days(part) for part in _parts(day)]
     weekdays = [_say(f"0 0 * * {part}", DescriptionTypeEnum.DAYOFWEEK) for part in _parts(weekday)]
     weekdays = [said.removeprefix("only ") for said in weekdays]
     # The library words "either" and "both" alike, and the difference is the point.
@@ -26,6 +26,12 @@ def _parts(field: str) -> list[str]:
     special = [part for part in parts if set(part) & set("LW#")]
     plain = ",".join(part for part in parts if part not in special)
     return [plain, *special] if plain else special
+
+
+def _say_days(part: str) -> str:
+    if part.startswith("L-") and part.endswith("W"):  # a form that the library lacks
+        return f"on the weekday nearest {_say_days(part[:-1])}"
+    return _say(f"0 0 {part} * *", DescriptionTypeEnum.DAYOFMONTH)
 
 
 def _say(expression: str, part: DescriptionTypeEnum) -> str:

@@ -1,4 +1,4 @@
-"""Celery's `crontab`. Its grammar and errors are Celery's; its fire times come from the same code as cron's."""
+"""Celery's `crontab`. Its grammar and errors are Celery's; its fire times share cron's code."""
 
 from __future__ import annotations
 
@@ -107,7 +107,8 @@ class crontab(BaseSchedule):
         longest_month = max((_MONTH_LENGTHS[month - 1] for month in self.month_of_year), default=31)
         if min(self.day_of_month, default=1) > longest_month:
             raise ValueError(
-                f"Invalid crontab: day_of_month {day_of_month!r} never occurs in month_of_year {month_of_year!r}."
+                f"Invalid crontab: day_of_month {day_of_month!r} "
+                f"never occurs in month_of_year {month_of_year!r}."
             )
         super().__init__(**kwargs)
 

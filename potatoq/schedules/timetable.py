@@ -30,7 +30,7 @@ class Timetable:
         return None if fire is None else fire / SECOND
 
     def count_between(self, after: float, until: float, limit: int) -> int:
-        """The number of fires later than `after` and not later than `until`, counted no further than `limit`."""
+        """The number of fires after `after` and up to `until`, counted no further than `limit`."""
         return self._source.count(_micros(after), _micros(until), limit)
 
     def nominal(self, fire: float) -> float:
