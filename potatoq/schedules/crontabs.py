@@ -125,9 +125,10 @@ class crontab(BaseSchedule):
         self, last_run_at: datetime, tz: str | tzinfo | None = None, ffwd: type = time.ffwd
     ) -> tuple[datetime, Any, datetime]:
         """The last run, the jump from it to the following fire, and the time now."""
-        zone = timezone.get_timezone(tz or self.tz)
+        name = zone_name(tz or self.tz)
+        zone = timezone.get_timezone(name)
         last = self.maybe_make_aware(last_run_at).astimezone(zone)
-        micros = self._clock(zone).after((last - EPOCH) // timedelta.resolution)
+        micros = self._clock(name).after((last - EPOCH) // timedelta.resolution)
         if micros is None:
             raise RuntimeError(f"{self!r} has no fire after {last.isoformat()}")
         fire = (EPOCH + timedelta(microseconds=micros)).astimezone(zone)
@@ -139,10 +140,7 @@ class crontab(BaseSchedule):
 
     def remaining_estimate(self, last_run_at: datetime, ffwd: type = time.ffwd) -> timedelta:
         last, jump, now = self.remaining_delta(last_run_at, ffwd=ffwd)
-        fire = last + jump
-        if hasattr(fire.tzinfo, "localize"):  # a pytz zone keeps the offset it had before the jump
-            fire = time.make_aware(fire, fire.tzinfo)
-        return subtract_datetimes(fire, now)
+        return subtract_datetimes(last + jump, now)
 
     def is_due(self, last_run_at: datetime) -> schedstate:
         state = self._due_by_estimate(last_run_at)
@@ -171,8 +169,8 @@ class crontab(BaseSchedule):
     def _originals(self) -> list[Cronspec]:
         return [getattr(self, f"_orig_{name}") for name in _FIELDS]
 
-    def _clock(self, zone: tzinfo) -> WallClock:
-        return WallClock(crontab_pattern(self), zone_name(zone), self.app.conf.get("beat_dst") or "shift")
+    def _clock(self, zone: str) -> WallClock:
+        return WallClock(crontab_pattern(self), zone, self.app.conf.get("beat_dst") or "shift")
 
     def _expand_field(self, name: str, cronspec: Cronspec) -> set[int]:
         field = _FIELDS[name]
@@ -191,8 +189,9 @@ class crontab(BaseSchedule):
                 "Argument cronspec needs to be of any of the following types: int, str, or an iterable type. "
                 f"{type(cronspec)!r} was given."
             )
+        given: Iterable[int] = [cronspec] if isinstance(cronspec, int) else cronspec
         values = set()
-        for value in [cronspec] if isinstance(cronspec, int) else cronspec:
+        for value in given:
             if value >= min_ + max_ or value < min_:
                 raise ValueError(
                     f"Invalid crontab pattern.  Valid range is {min_}-{min_ + max_ - 1}. '{value}' was found."

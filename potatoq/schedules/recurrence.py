@@ -170,7 +170,7 @@ def _allowed_days(days: DayFilter, first: int, last: int, step: int = 1) -> Iter
 
 @lru_cache(maxsize=1024)
 def _year_like(year: int) -> int:
-    """A year with the same calendar, and the same calendar in the year before, on which week numbers depend."""
+    """A year with the same calendar, also in the year before, on which week numbers depend."""
 
     def shape(of: int) -> tuple[int, ...]:
         return tuple(day_number(each, 1, 1) % 7 for each in (of - 1, of, of + 1))

@@ -164,9 +164,8 @@ def _numbers(parts: dict[str, str], name: str) -> tuple[int, ...]:
     texts = parts[name].split(",") if name in parts else []
     for text in texts:
         if not re.fullmatch("[+-]?[0-9]{1,10}", text) or not low <= int(text) <= high or low < int(text) == 0:
-            raise ScheduleError(
-                f"rrule {name} {quoted(text)} is not a number from {low} to {high}{' other than 0' * (low < 0)}"
-            )
+            but = " other than 0" if low < 0 else ""
+            raise ScheduleError(f"rrule {name} {quoted(text)} is not a number from {low} to {high}{but}")
     return tuple(sorted(set(map(int, texts))))
 
 

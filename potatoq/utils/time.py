@@ -50,14 +50,16 @@ class LocalTimezone(tzinfo):
     """The operating system's zone, for a machine that does not tell its name."""
 
     def utcoffset(self, dt: datetime | None) -> timedelta | None:
-        return dt and dt.replace(tzinfo=None).astimezone().utcoffset()
+        if dt is None:
+            return None if _time.daylight else timedelta(seconds=-_time.timezone)
+        return dt.replace(tzinfo=None).astimezone().utcoffset()
 
     def dst(self, dt: datetime | None) -> timedelta | None:
         offset = self.utcoffset(dt)
         return None if offset is None else offset + timedelta(seconds=_time.timezone)
 
     def tzname(self, dt: datetime | None) -> str | None:
-        return dt and dt.replace(tzinfo=None).astimezone().tzname()
+        return None if dt is None else dt.replace(tzinfo=None).astimezone().tzname()
 
     def fromutc(self, dt: datetime) -> datetime:
         whole_seconds = dt.replace(tzinfo=UTC, microsecond=0).timestamp()
