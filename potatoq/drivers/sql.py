@@ -1,7 +1,8 @@
 """What the SQLite and PostgreSQL drivers have in common, so that one piece of SQL can serve both.
 
 Parameters are written `:name`. Our tables and functions are written `potatoq.name`, which each driver turns
-into `potatoq_name`, in the user's schema where there is one. `potatoq.now()` is the epoch time.
+into `potatoq_name`, in the user's schema where there is one. `potatoq.now()` is the epoch time, and
+`potatoq.each(:array)` is a table of the `value`s in a JSON array.
 """
 
 from __future__ import annotations

@@ -51,7 +51,8 @@ def path_of(url: str) -> str:
 
 @functools.cache
 def render(query: str) -> str:
-    return query.replace("potatoq.now()", _NOW).replace("potatoq.", "potatoq_")
+    query = query.replace("potatoq.now()", _NOW).replace("potatoq.each(", "json_each(")
+    return query.replace("potatoq.", "potatoq_")
 
 
 def _code(error: Exception) -> int:

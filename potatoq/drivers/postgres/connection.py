@@ -28,6 +28,7 @@ _ROWS_PER_TRIP = 500
 
 def qualify(query: str, schema: str) -> str:
     query = query.replace("potatoq.now()", "date_part('epoch', clock_timestamp())")
+    query = query.replace("potatoq.each(", "json_array_elements_text(")
     return query.replace("potatoq.", f'"{schema}".potatoq_')
 
 

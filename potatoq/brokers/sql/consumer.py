@@ -1,0 +1,99 @@
+"""What a consumer keeps between calls, and how it recovers from one that failed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from potatoq.brokers.ports.queues import Delivery, Holder, QueueSpec, Settlement
+from potatoq.brokers.sql.holdings import SQLHoldings, settle
+from potatoq.brokers.sql.queues import SQLQueues
+from potatoq.brokers.sql.statements import SQL
+from potatoq.drivers.sql import Listener, Session, wait_for
+from potatoq.exceptions import StorageError
+
+
+class SQLConsumer(ABC):
+    note_start = None  # each would be a commit
+
+    def __init__(self, queues: SQLQueues, holder: Holder, specs: Sequence[QueueSpec], lease: float) -> None:
+        self.revocation_mark = 0
+        self._queues = queues
+        self._holder_id = holder.id
+        self._call: dict[str, Any] = {
+            "holder": holder.id,
+            "worker": holder.worker,
+            "info": holder.info,
+            "lease": lease,
+            "turn": time.time_ns(),
+        }
+        self._next_seq = 1
+        self._received = 0
+        self._last_call_failed = False
+        self.set_queues(specs)
+
+    @abstractmethod
+    def _exchange(
+        self, settlement: Settlement, limit: int, first_seq: int, recover: bool
+    ) -> list[Delivery]: ...
+
+    @abstractmethod
+    def _seconds_until_due(self) -> float: ...
+
+    @abstractmethod
+    def _listener(self) -> Listener: ...
+
+    def set_queues(self, queues: Sequence[QueueSpec]) -> None:
+        self._names = list(dict.fromkeys(queue.name for queue in queues))
+        self._names_json = json.dumps(self._names)
+
+    def exchange(self, settlement: Settlement, limit: int) -> list[Delivery]:
+        recover, self._last_call_failed = self._last_call_failed, True
+        first_seq = self._next_seq
+        self._next_seq += limit  # the seqs of a failed call are never used again
+        self._call["turn"] += 1
+        batch = self._exchange(settlement, limit, first_seq, recover)
+        self._next_seq = first_seq + len(batch)
+        if batch:
+            self._received = batch[-1].seq
+            self._serve_last(batch[-1].queue)
+        self._last_call_failed = False
+        return batch
+
+    def wait(self, timeout: float, wake_fd: int | None = None) -> None:
+        deadline = time.monotonic() + timeout
+        listener = self._listener()
+        while (pause := min(self._seconds_until_due(), deadline - time.monotonic())) > 0:
+            listener.wait(pause, wake_fd)
+            if time.monotonic() >= deadline or (wake_fd is not None and wait_for((wake_fd,), 0)):
+                return
+
+    def keep_alive(self) -> None:  # noqa: B027
+        """The worker's heartbeat renews the lease."""
+
+    def close(self) -> None:
+        # A holder that stays is found abandoned later. One whose call may yet arrive must stay, to refuse it.
+        with contextlib.suppress(StorageError):
+            if self._last_call_failed:
+                self.exchange(Settlement(), 0)
+            else:
+                SQLHoldings(self._queues).settle(self._holder_id, Settlement())
+
+    def _renew_and_settle(self, transaction: Session, settlement: Settlement, recover: bool) -> set[str]:
+        """Returns the queues that got messages back."""
+        transaction.run(SQL["renew_holder"], self._call)
+        refilled = settle(transaction, self._holder_id, settlement)
+        if recover:
+            unreceived = {"holder": self._holder_id, "received": self._received}
+            refilled.update(queue for (queue,) in transaction.run(SQL["put_back_unreceived"], unreceived))
+        return refilled
+
+    def _serve_last(self, name: str) -> None:
+        if len(self._names) > 1:
+            after = self._names.index(name) + 1
+            self._names = self._names[after:] + self._names[:after]
+            self._names_json = json.dumps(self._names)

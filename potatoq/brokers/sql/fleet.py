@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Sequence
+
+from potatoq.brokers.sql.bus import SQLBus
+from potatoq.brokers.sql.statements import SQL
+from potatoq.drivers.sql import Database
+
+SWEEP_INTERVAL = 60.0
+
+
+class SQLRegistry:
+    def __init__(self, database: Database, bus: SQLBus) -> None:
+        self._database = database
+        self._bus = bus
+        self._next_sweep = 0.0
+
+    def heartbeat(self, worker: str, info: bytes, lease: float) -> None:
+        parameters = {"worker": worker, "info": info, "lease": lease}
+        with self._database.transaction() as transaction:
+            transaction.run(SQL["renew_worker"], parameters)
+            transaction.run(SQL["renew_holders_of_worker"], parameters)
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + SWEEP_INTERVAL
+            self._database.run(SQL["sweep_workers"])
+            self._bus.sweep()
+
+    def leave(self, worker: str) -> None:
+        with self._database.transaction() as transaction:
+            transaction.run(SQL["delete_worker"], {"worker": worker})
+            transaction.run(SQL["end_holders_of_worker"], {"worker": worker})
+
+    def workers(self) -> dict[str, bytes]:
+        return dict(self._database.run(SQL["live_workers"]))
+
+
+class SQLRevocations:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, keys: Sequence[str], keep: float) -> None:
+        with self._database.transaction() as transaction:
+            [(mark,)] = transaction.run(SQL["raise_revocation_mark"])
+            transaction.run(SQL["expire_revocations"], {"keep": keep})
+            transaction.run(SQL["add_revocations"], {"mark": mark, "keys": json.dumps(list(keys))})
+
+    def since(self, mark: int) -> tuple[int, list[str]]:
+        rows = self._database.run(SQL["revocations_since"], {"mark": mark})
+        keys = [key for _, added in rows if added for key in json.loads(added)]
+        return rows[0][0], list(dict.fromkeys(reversed(keys)))[::-1]
+
+
+class SQLLimits:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def reserve(self, key: str, spacing: float) -> float:
+        [(wait,)] = self._database.run(SQL["reserve_turn"], {"key": key, "spacing": spacing})
+        return max(float(wait), 0.0)

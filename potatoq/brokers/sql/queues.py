@@ -1,0 +1,60 @@
+"""Queues as rows of one table."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+
+from potatoq.brokers.ports.queues import Consumer, Depth, Holder, Outgoing, QueueSpec
+from potatoq.brokers.sql.statements import SQL, in_batches
+from potatoq.drivers.sql import Database, Session
+from potatoq.protocol.envelope import pack
+
+MessageRow = tuple[str, int, float, bytes]  # queue, priority, due, payload
+
+
+def due_column(due: float | None) -> float:
+    return 0.0 if due is None or due < 0 else due
+
+
+def row_of(outgoing: Outgoing) -> MessageRow:
+    message = outgoing.message
+    priority = int(message.properties.get("priority") or 0)
+    return outgoing.queue.name, priority, due_column(outgoing.due), pack(message)
+
+
+class SQLQueues(ABC):
+    database: Database
+    dialect_sql: Mapping[str, str]
+
+    @abstractmethod
+    def send(self, messages: Sequence[Outgoing]) -> None: ...
+
+    @abstractmethod
+    def consumer(self, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> Consumer: ...
+
+    @abstractmethod
+    def insert(self, transaction: Session, rows: Sequence[MessageRow]) -> None:
+        """Add messages as part of a transaction. Call `wake` once it is committed."""
+
+    @abstractmethod
+    def wake(self, queues: Iterable[str]) -> None:
+        """Rouse the idle consumers of these queues."""
+
+    def names(self) -> list[str]:
+        return sorted({name for (name,) in self.database.run(SQL["queue_names"])})
+
+    def depth(self, queue: str) -> Depth:
+        [(ready, total, oldest)] = self.database.run(SQL["depth"], {"queue": queue})
+        return Depth(ready, total - ready, oldest)
+
+    def purge(self, queue: str) -> int:
+        return in_batches(self.database, self.dialect_sql["purge"], queue=queue)
+
+    def unpark(self) -> int:
+        names = self.names()
+        release = self.dialect_sql["release"]
+        count = sum(in_batches(self.database, release, queue=name, until=math.inf) for name in names)
+        self.wake(names)
+        return count

@@ -1,0 +1,37 @@
+"""The SQL that both dialects run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from potatoq.drivers.sql import Schema, Session, load_queries
+
+_HERE = Path(__file__).parent
+VERSION = 1
+BATCH = 5000
+
+SQL = load_queries(*(_HERE / "queries").glob("*.sql"))
+
+
+def broker_schema(dialect: Path) -> Schema:
+    """Each version is the shared script of that number, then the dialect's."""
+    return Schema(
+        "broker",
+        [
+            "\n".join(
+                (folder / f"migrations/{version}.sql").read_text("utf-8") for folder in (_HERE, dialect)
+            )
+            for version in range(1, VERSION + 1)
+        ],
+    )
+
+
+def in_batches(database: Session, query: str, **parameters: Any) -> int:
+    """Repeat a statement that returns a row for each it changes, so that no lock is held for long."""
+    total = 0
+    while True:
+        changed = len(database.run(query, {**parameters, "batch": BATCH}))
+        total += changed
+        if changed < BATCH:
+            return total

@@ -1,0 +1,108 @@
+"""Sending and taking on SQLite."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Delivery, Holder, Outgoing, QueueSpec, Settlement
+from potatoq.brokers.sql.consumer import SQLConsumer
+from potatoq.brokers.sql.queues import MessageRow, SQLQueues, row_of
+from potatoq.drivers.doorbell import Doorbell
+from potatoq.drivers.sql import Session, load_queries
+from potatoq.drivers.sqlite import SQLiteDatabase, Transaction, render
+
+SQL = load_queries(Path(__file__).with_name("queries.sql"))
+TOPIC = "tasks"
+RELEASED_PER_EXCHANGE = 1000
+
+
+class SQLiteQueues(SQLQueues):
+    database: SQLiteDatabase
+    dialect_sql = SQL
+
+    def __init__(self, database: SQLiteDatabase) -> None:
+        self.database = database
+
+    def send(self, messages: Sequence[Outgoing]) -> None:
+        if len(messages) == 1:
+            self.database.run(SQL["send"], row_of(messages[0]))
+        else:
+            self.database.run_many(SQL["send"], [row_of(message) for message in messages])
+        self.database.notify(TOPIC)
+
+    def consumer(self, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> SQLiteConsumer:
+        return SQLiteConsumer(self, holder, queues, lease)
+
+    def insert(self, transaction: Session, rows: Sequence[MessageRow]) -> None:
+        assert isinstance(transaction, Transaction)
+        transaction.run_many(SQL["send"], rows)
+
+    def wake(self, queues: Iterable[str]) -> None:
+        if queues:
+            self.database.notify(TOPIC)
+
+
+class SQLiteConsumer(SQLConsumer):
+    _queues: SQLiteQueues
+    _doorbell: Doorbell | None = None
+
+    def close(self) -> None:
+        if self._doorbell is not None:
+            self._doorbell.close()
+        super().close()
+
+    def _exchange(self, settlement: Settlement, limit: int, first_seq: int, recover: bool) -> list[Delivery]:
+        with self._queues.database.transaction() as transaction:
+            refilled = self._renew_and_settle(transaction, settlement, recover)
+            batch = self._take(transaction, limit, first_seq) if limit else []
+            [(self.revocation_mark,)] = transaction.run(SQL["revocation_mark"])
+        self._queues.wake(refilled)
+        return batch
+
+    def _take(self, transaction: Transaction, limit: int, first_seq: int) -> list[Delivery]:
+        """Each queue with messages gets an even share, and what one leaves goes to the others."""
+        batch: list[Delivery] = []
+        room = MAX_BATCH_BYTES
+        pending = self._release_due(transaction)
+        while pending and len(batch) < limit and room > 0:
+            share = math.ceil((limit - len(batch)) / len(pending))
+            queue = pending.pop(0)
+            ids = []
+            seq = start = first_seq + len(batch)
+            rows = transaction.connection.execute(render(SQL["ready"]), (queue, share))
+            with contextlib.closing(rows):
+                for message_id, payload in rows:
+                    ids.append(message_id)
+                    batch.append(Delivery(seq, queue, payload))
+                    seq += 1
+                    if (room := room - len(payload)) <= 0:
+                        break
+            transaction.run(SQL["hold"], (self._holder_id, start, str(ids)))
+            if len(ids) == share:
+                pending.append(queue)
+        return batch
+
+    def _release_due(self, transaction: Transaction) -> list[str]:
+        """Make due messages ready, and name the queues that then have some."""
+        names = []
+        for name, has_ready, until_due in transaction.run(SQL["peek"], (self._names_json,)):
+            if is_due := until_due is not None and until_due <= 0:
+                due = {"queue": name, "until": time.time(), "batch": RELEASED_PER_EXCHANGE}
+                transaction.run(SQL["release"], due)
+            if has_ready or is_due:
+                names.append(name)
+        return names
+
+    def _seconds_until_due(self) -> float:
+        rows = self._queues.database.run(SQL["peek"], (self._names_json,))
+        waits = (0.0 if ready else until_due for _, ready, until_due in rows)
+        return min((wait for wait in waits if wait is not None), default=math.inf)
+
+    def _listener(self) -> Doorbell:
+        if self._doorbell is None:
+            self._doorbell = self._queues.database.listen(TOPIC)
+        return self._doorbell
