@@ -3,12 +3,12 @@
 Projects catch them under either name, so where billiard is installed they are its classes.
 """
 
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING
 
 __all__ = ["SoftTimeLimitExceeded", "Terminated", "TimeLimitExceeded", "WorkerLostError"]
 
-if not TYPE_CHECKING and find_spec("billiard"):
+if not TYPE_CHECKING and PathFinder.find_spec("billiard"):  # not the stand-in of potatoq.compat
     from billiard.exceptions import SoftTimeLimitExceeded, Terminated, TimeLimitExceeded, WorkerLostError
 else:
 

@@ -1,0 +1,1 @@
+"""Optional parts: Django, testing and others."""
