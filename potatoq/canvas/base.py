@@ -1,0 +1,367 @@
+"""A signature: one call of a task, as a dict that can travel in a message."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+from potatoq._state import app_or_default
+from potatoq.canvas import stamping
+from potatoq.canvas.options import LINKS, Options, as_list, given, overlay
+from potatoq.utils import uuid
+from potatoq.utils.objects import getitem_property
+
+if TYPE_CHECKING:
+    import builtins
+
+    from potatoq.app import Celery
+
+Args = Sequence[Any] | None
+Kwargs = Mapping[str, Any] | None
+Subclass = TypeVar("Subclass", bound="type[Signature]")
+
+# Copying, encoding and decoding all recurse, and must stay within Python's stack on every worker.
+MAX_NESTING = 100
+
+
+class Signature(dict[str, Any]):
+    """A task's name with arguments and send options. Arguments given later go in front of these."""
+
+    TYPES: ClassVar[dict[str, builtins.type[Signature]]] = {}
+
+    _app: Celery | None = None
+    _type: Any = None
+
+    task = getitem_property("task")
+    args = getitem_property("args")
+    kwargs = getitem_property("kwargs")
+    options = getitem_property("options")
+    subtask_type = getitem_property("subtask_type")
+    immutable = getitem_property("immutable", "Whether arguments given later are ignored.")
+    id = getitem_property("options.task_id")
+    parent_id = getitem_property("options.parent_id")
+    root_id = getitem_property("options.root_id")
+
+    def __init__(
+        self,
+        task: Any = None,
+        args: Args = None,
+        kwargs: Kwargs = None,
+        options: Kwargs = None,
+        type: Any = None,
+        subtask_type: str | None = None,
+        immutable: bool = False,
+        app: Celery | None = None,
+        **ex: Any,
+    ) -> None:
+        self._app = app
+        if isinstance(task, dict):
+            super().__init__(task)
+            return
+        if hasattr(task, "name"):
+            self._type, task = task, task.name
+        super().__init__(
+            task=task,
+            args=tuple(args or ()),
+            kwargs=kwargs or {},
+            options={**options, **ex} if options else ex,
+            subtask_type=subtask_type,
+            immutable=immutable,
+        )
+
+    @classmethod
+    def register_type(cls, name: str | None = None) -> Callable[[Subclass], Subclass]:
+        """A class decorator: dicts whose `subtask_type` is `name` are rebuilt by that class."""
+
+        def register(subclass: Subclass) -> Subclass:
+            cls.TYPES[name or subclass.__name__] = subclass
+            return subclass
+
+        return register
+
+    @classmethod
+    def from_dict(cls, d: dict[str, Any], app: Celery | None = None) -> Signature:
+        if not (kind := d.get("subtask_type")):
+            return Signature(d, app=app)
+        subclass = cls.TYPES[kind]
+        return cls(d, app=app) if subclass is cls else subclass.from_dict(d, app=app)
+
+    @property
+    def name(self) -> Any:
+        return self["task"]
+
+    @property
+    def app(self) -> Celery:
+        return app_or_default(self._app or getattr(self._type, "app", None))
+
+    @app.setter
+    def app(self, app: Celery) -> None:
+        self._app = app
+
+    @property
+    def type(self) -> Any:
+        """The task itself."""
+        return self._type or self.app.tasks[self["task"]]
+
+    @type.setter
+    def type(self, task: Any) -> None:
+        self._type = task
+
+    def _known_task(self) -> Any:
+        """None for a task that only the workers have."""
+        return self._type or self.app.tasks.get(self["task"])
+
+    @property
+    def AsyncResult(self) -> Any:
+        return (self._known_task() or self.app).AsyncResult
+
+    def __call__(self, /, *partial_args: Any, **partial_kwargs: Any) -> Any:
+        """Call the task here, as a plain function."""
+        args, kwargs = self._arguments(partial_args, partial_kwargs)
+        return self.type(*args, **kwargs)
+
+    def delay(self, /, *partial_args: Any, **partial_kwargs: Any) -> Any:
+        return self.apply_async(partial_args, partial_kwargs)
+
+    def apply(self, args: Args = None, kwargs: Kwargs = None, **options: Any) -> Any:
+        """Run here and now, and return a finished result."""
+        return self.type.apply(*self._arguments(args, kwargs), **self._options_with(options))
+
+    def apply_async(self, args: Args = None, kwargs: Kwargs = None, **options: Any) -> Any:
+        """Send to the workers."""
+        args, kwargs = self._arguments(args, kwargs)
+        options.pop("route_name", None)
+        if (task := self._known_task()) is None:
+            return self.app.send_task(self["task"], args, kwargs, **self._options_with(options))
+        return task.apply_async(args, kwargs, **self._options_with(options))
+
+    async def adelay(self, /, *partial_args: Any, **partial_kwargs: Any) -> Any:
+        return await self.aapply_async(partial_args, partial_kwargs)
+
+    async def aapply_async(self, args: Args = None, kwargs: Kwargs = None, **options: Any) -> Any:
+        """`apply_async` that leaves the event loop free."""
+        import asyncio
+
+        self._app = self.app  # The other thread may have another current app.
+        return await asyncio.to_thread(self.apply_async, args, kwargs, **options)
+
+    def __invert__(self) -> Any:
+        return self.apply_async().get()
+
+    def _arguments(self, args: Args, kwargs: Kwargs, force: bool = False) -> tuple[Any, Any]:
+        own_args, own_kwargs = self.get("args") or (), self.get("kwargs") or {}
+        if self.get("immutable") and not force:
+            return own_args, own_kwargs
+        return (*args, *own_args) if args else own_args, {**own_kwargs, **kwargs} if kwargs else own_kwargs
+
+    def _options_with(self, options: Options) -> Options:
+        return overlay(self.get("options") or {}, given(options))
+
+    def clone(self, args: Args = None, kwargs: Kwargs = None, **opts: Any) -> Any:
+        """A copy, with `args` in front of its own and `kwargs` and `opts` over its own."""
+        copy = self._copy(0)
+        if args or kwargs:
+            copy._add_arguments(args, kwargs)
+        if opts:
+            copy["options"] = overlay(copy["options"], opts)
+        return copy
+
+    partial = clone
+
+    def _add_arguments(self, args: Args, kwargs: Kwargs) -> None:
+        self["args"], self["kwargs"] = self._arguments(args, kwargs)
+
+    def _copy(self, depth: int) -> Signature:
+        if depth > MAX_NESTING:
+            raise ValueError(
+                f"A workflow may nest chains, groups, chords and links {MAX_NESTING} deep at most."
+            )
+        options = self.get("options")
+        fields = {
+            "task": self["task"],
+            "args": tuple(self.get("args") or ()),
+            "kwargs": self._copy_kwargs(depth + 1),
+            "options": {name: self._copy_option(name, depth + 1) for name in options} if options else {},
+            "subtask_type": self.get("subtask_type"),
+            "immutable": self.get("immutable", False),
+        }
+        copy = Signature.from_dict(fields, app=self._app)
+        copy._type = self._type
+        return copy
+
+    def _copy_kwargs(self, depth: int) -> dict[str, Any]:
+        return dict(self.get("kwargs") or ())
+
+    def _copy_option(self, name: str, depth: int) -> Any:
+        value = self["options"][name]
+        if name in LINKS and value is not None:
+            links = [maybe_signature(link, self._app)._copy(depth) for link in as_list(value)]
+            return links[0] if isinstance(value, dict) else links
+        # What follows a task is shared by a whole chord, and is never edited in place.
+        return deepcopy(value) if isinstance(value, dict | list) and name not in {"chord", "chain"} else value
+
+    def replace(self, args: Args = None, kwargs: Kwargs = None, options: Kwargs = None) -> Any:
+        """A copy in which each part that is given takes the place of the old one."""
+        copy = self.clone()
+        copy.update(given({"args": args, "kwargs": kwargs, "options": options}))
+        return copy
+
+    def set(self, immutable: bool | None = None, **options: Any) -> Self:
+        if immutable is not None:
+            self.set_immutable(immutable)
+        self.setdefault("options", {}).update(options)
+        return self
+
+    def set_immutable(self, immutable: bool) -> None:
+        self["immutable"] = immutable
+
+    def freeze(
+        self,
+        _id: str | None = None,
+        group_id: str | None = None,
+        chord: Any = None,
+        root_id: str | None = None,
+        parent_id: str | None = None,
+        group_index: int | None = None,
+    ) -> Any:
+        """Fix the task's id now, and return the result it will have. Send a frozen signature only once."""
+        options = self.setdefault("options", {})
+        if not options.get("task_id"):
+            options["task_id"] = _id or uuid()
+        if "reply_to" not in options:
+            app = self.app
+            options["reply_to"] = getattr(app.backend, "reply_to", None) or app.thread_oid
+        self._place(group_id, chord, root_id, parent_id, group_index)
+        return self.AsyncResult(options["task_id"])
+
+    def _place(
+        self, group_id: str | None, chord: Any, root_id: str | None, parent_id: str | None, index: int | None
+    ) -> None:
+        options = self["options"]
+        if root_id:
+            options["root_id"] = root_id
+        if parent_id:
+            options["parent_id"] = parent_id
+        if group_id and not options.get("group_id"):
+            options["group_id"] = group_id
+        if chord is not None:
+            options["chord"] = chord
+        if index is not None:
+            options["group_index"] = index
+
+    def _last(self) -> Signature:
+        """The task or group whose result is the result of the whole."""
+        return self
+
+    def _count_ends(self) -> int:
+        """How many tasks report to a chord that waits for this."""
+        return 1
+
+    def append_to_list_option(self, key: str, value: Any) -> Any:
+        options = self.setdefault("options", {})
+        items = options[key] = as_list(options.get(key))
+        if value not in items:
+            items.append(value)
+        return value
+
+    def extend_list_option(self, key: str, value: Any) -> None:
+        self.set(**{key: as_list(self.get("options", {}).get(key)) + as_list(value)})
+
+    def link(self, callback: Any) -> Any:
+        """Send `callback` with the result on success. Returns `callback`."""
+        return self.append_to_list_option("link", callback)
+
+    def link_error(self, errback: Any) -> Any:
+        """Call `errback` on failure. Returns `errback`."""
+        return self.append_to_list_option("link_error", errback)
+
+    def on_error(self, errback: Any) -> Self:
+        self.link_error(errback)
+        return self
+
+    def flatten_links(self) -> list[Signature]:
+        """This signature, its callbacks, theirs and so on."""
+        links = as_signatures(as_list(self["options"].get("link")), self._app)
+        return [self, *(each for link in links for each in link.flatten_links())]
+
+    def stamp(
+        self, visitor: stamping.StampingVisitor | None = None, append_stamps: bool = False, **headers: Any
+    ) -> Self:
+        """Label this task and its links with `headers` and with what `visitor` chooses."""
+        self.stamp_links(visitor, append_stamps, **headers)
+        stamps = stamping.ask(visitor, "on_signature", self, headers, append_stamps)
+        options = self["options"]
+        earlier = {name: options[name] for name in options.get("stamped_headers") or () if name in options}
+        options.update(stamping.combine(stamps, earlier, append_stamps))
+        return self
+
+    def stamp_links(
+        self, visitor: stamping.StampingVisitor | None, append_stamps: bool = False, **headers: Any
+    ) -> None:
+        for name, hook in zip(LINKS, ("on_callback", "on_errback"), strict=True):
+            if links := as_signatures(as_list(self["options"].get(name)), self._app):
+                self["options"][name] = links
+            for link in links:
+                link.stamp(
+                    visitor, append_stamps, **stamping.ask(visitor, hook, link, headers, append_stamps)
+                )
+
+    def __or__(self, other: Any) -> Any:
+        """`other` runs after this, with its result."""
+        from potatoq.canvas.piping import pipe
+
+        if not isinstance(other, dict) or "task" not in other:
+            return NotImplemented
+        return pipe(self, maybe_signature(other, self._app))
+
+    def __ior__(self, other: Any) -> Any:
+        return self | other
+
+    def reprcall(self, /, *args: Any, **kwargs: Any) -> str:
+        args, kwargs = self._arguments(args, kwargs, force=True)
+        shown = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
+        return f"{self['task']}({', '.join(shown)})"
+
+    def __repr__(self) -> str:
+        return self.reprcall()
+
+    def __json__(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return signature, (dict(self),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copy = dict.__new__(self.__class__)
+        vars(copy).update(vars(self))
+        copy.update(deepcopy(dict(self), memo))
+        return copy
+
+
+def signature(varies: Any, *args: Any, **kwargs: Any) -> Any:
+    """A signature from a task, a task's name, a dict or another signature."""
+    if isinstance(varies, Signature):
+        return varies.clone()
+    if isinstance(varies, dict):
+        return Signature.from_dict(varies, app=kwargs.get("app"))
+    return Signature(varies, *args, **kwargs)
+
+
+def maybe_signature(d: Any, app: Celery | None = None, clone: bool = False) -> Any:
+    """Make a signature of a dict. Anything else passes through."""
+    if isinstance(d, Signature):
+        d = d.clone() if clone else d
+        if d._app is None:
+            d._app = app
+    elif isinstance(d, dict):
+        d = Signature.from_dict(d, app=app)
+    return d
+
+
+def as_signatures(items: Iterable[Any], app: Celery | None) -> list[Signature]:
+    signatures = [maybe_signature(item, app) for item in items]
+    for each in signatures:
+        if not isinstance(each, Signature):
+            raise TypeError(f"A workflow is made of signatures, such as task.s(...), but got {each!r}.")
+    return signatures

@@ -1,0 +1,256 @@
+"""A chain: tasks that run in turn, each with the result of the one before."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import reduce
+from itertools import pairwise
+from operator import or_
+from typing import TYPE_CHECKING, Any, Self
+
+from potatoq import states
+from potatoq.canvas.base import Args, Kwargs, Signature, as_signatures
+from potatoq.canvas.chords import _chord
+from potatoq.canvas.composite import Composite, add_links, put_after
+from potatoq.canvas.groups import group, maybe_unroll_group
+from potatoq.canvas.options import LINKS, MEMBERSHIP, Options, as_list, given, take
+from potatoq.utils.functional import is_list, regen
+from potatoq.utils.text import remove_repeating_from_task
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+
+@Signature.register_type(name="chain")
+class _chain(Composite):
+    """What `a | b` gives. Its result is the last task's, with the one before as its `parent`."""
+
+    _stamp_hooks = ("on_chain_start", "on_chain_end")
+
+    # So many leading steps are snapshots that other chains may hold too. They are copied before anyone
+    # can reach them, which spares `chain | step` from copying every step each time.
+    _shared = 0
+    _sent_id: str | None = None
+
+    def __init__(self, *tasks: Any, use_link: bool | None = None, **options: Any) -> None:
+        steps = regen(tasks[0]) if len(tasks) == 1 and is_list(tasks[0]) else tasks
+        super().__init__("celery.chain", (), {"tasks": steps}, **options)
+        self["subtask_type"] = "chain"
+        self._use_link = use_link
+
+    @classmethod
+    def from_dict(cls, d: dict[str, Any], app: Celery | None = None) -> Signature:
+        return cls(as_signatures(d["kwargs"]["tasks"], app), app=app)._restored(d)
+
+    @property
+    def tasks(self) -> Any:
+        steps = self["kwargs"]["tasks"]
+        if self._shared:
+            steps[: self._shared] = [step.clone() for step in steps[: self._shared]]
+            self._shared = 0
+        return steps
+
+    @tasks.setter
+    def tasks(self, tasks: Any) -> None:
+        self["kwargs"]["tasks"] = tasks
+        self._shared = 0
+
+    @property
+    def id(self) -> Any:
+        """The last task's id, once frozen or sent. Sending again gives new ids unless it is frozen."""
+        return self["options"].get("task_id") or self._sent_id
+
+    @id.setter
+    def id(self, task_id: str) -> None:
+        self["options"]["task_id"] = task_id
+
+    def _snapshots(self) -> list[Signature]:
+        """Steps that nobody will edit, with the chain's links moved onto them."""
+        if any(self["options"].get(name) for name in LINKS):
+            return self.unchain_tasks()
+        steps = self["kwargs"]["tasks"]
+        reachable = as_signatures(steps[self._shared :], self._app)
+        return [*steps[: self._shared], *(step.clone() for step in reachable)]
+
+    def _like(self, snapshots: list[Signature], last: Signature) -> Self:
+        longer = type(self)([*snapshots, last], app=self._app)
+        longer._shared = len(snapshots)
+        return longer
+
+    def unchain_tasks(self) -> list[Signature]:
+        """Copies of the steps: the last has the chain's callbacks, and each has its errbacks."""
+        steps = [step.clone() for step in as_signatures(self["kwargs"]["tasks"], self._app)]
+        _hand_down_links(self["options"], steps)
+        return steps
+
+    def _add_arguments(self, args: Args, kwargs: Kwargs) -> None:
+        if not self.immutable:
+            for first in self._members()[:1]:
+                first._add_arguments(args, kwargs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.apply_async(args, kwargs)
+
+    def apply_async(self, args: Args = None, kwargs: Kwargs = None, **options: Any) -> Any:
+        if self.app.conf.task_always_eager:
+            return self._apply_eagerly(args, kwargs, options)
+        return self.run(args, kwargs, **options)
+
+    def run(self, args: Args = None, kwargs: Kwargs = None, app: Celery | None = None, **options: Any) -> Any:
+        """Send the first step, which carries the others. Options other than ids and links are for it alone."""
+        app = app or self.app
+        copies = [step._copy(1) for step in as_signatures(self["kwargs"]["tasks"], app)]
+        if not (steps := list(_with_short_bodies(_plan(copies)))):
+            return None
+        if any(isinstance(step, _chord) for step in steps):
+            app.backend.ensure_chords_allowed()
+        options, links = self._split_options(options)
+        for step in steps:
+            for errback in as_list(links.get("link_error")):
+                step.link_error(errback)
+        last = steps[-1].body if isinstance(steps[-1], _chord) else steps[-1]
+        add_links(last, {"link": links.get("link")})
+        result = _freeze(
+            steps, options.pop("task_id", None), options.get("root_id"), take(options, *MEMBERSHIP)
+        )
+        self._sent_id = result.id
+
+        if app.conf.task_protocol == 1 if self._use_link is None else self._use_link:
+            for step, following in pairwise(steps):
+                step.link(following)
+        else:
+            options["chain"] = [*(options.get("chain") or ()), *steps[:0:-1]]
+        steps[0].apply_async(*((None, None) if self.immutable else (args, kwargs)), **options)
+        return result
+
+    def _split_options(self, call: Options) -> tuple[Options, Options]:
+        """The options of a call over the chain's own, and apart from them the links of both."""
+        own = dict(self["options"])
+        links = {name: as_list(own.pop(name, None)) + as_list(call.pop(name, None)) for name in LINKS}
+        return own | given(call), links
+
+    def apply(self, args: Args = None, kwargs: Kwargs = None, **options: Any) -> Any:
+        options, links = self._split_options(options)
+        steps = [step.clone() for step in as_signatures(self["kwargs"]["tasks"], self.app)]
+        _hand_down_links(links, steps)
+        if self.immutable:
+            args = kwargs = None
+        earlier = None
+        for step in steps:
+            if earlier is not None:
+                args, kwargs = (earlier.get(disable_sync_subtasks=False),), None
+            result = step.apply(args, kwargs, **options)
+            put_after(result, earlier)
+            earlier = result
+            if getattr(result, "state", None) in {states.IGNORED, states.REJECTED}:
+                break
+        return earlier
+
+    def freeze(
+        self,
+        _id: str | None = None,
+        group_id: str | None = None,
+        chord: Any = None,
+        root_id: str | None = None,
+        parent_id: str | None = None,
+        group_index: int | None = None,
+    ) -> Any:
+        if not (steps := _plan(_each_once(as_signatures(self.tasks, self.app)))):
+            raise ValueError("An empty chain has no result to freeze.")
+        self.tasks = tuple(steps) if isinstance(self.tasks, tuple) else steps
+        place = {"group_id": group_id, "chord": chord, "group_index": group_index}
+        result = _freeze(steps, _id or self["options"].get("task_id"), root_id, place)
+        self.id = result.id
+        return result
+
+    def _last(self) -> Signature:
+        return self._members()[-1]._last()
+
+    def _count_ends(self) -> int:
+        steps = [step for step in self._members() if not _is_empty(step)]
+        return steps[-1]._count_ends() if steps else 0
+
+    def __repr__(self) -> str:
+        if not (steps := self["kwargs"]["tasks"]):
+            return f"<{type(self).__name__}@{id(self):#x}: empty>"
+        return remove_repeating_from_task(steps[0]["task"], " | ".join(map(repr, steps)))
+
+
+class chain(_chain):
+    """`chain(a, b, c)` or `chain(iterable)`: the same as `a | b | c`."""
+
+    def __new__(cls, *tasks: Any, **kwargs: Any) -> Any:
+        if tasks and not kwargs and (len(tasks) > 1 or is_list(tasks[0])):
+            return reduce(or_, tasks if len(tasks) > 1 else tasks[0], _chain())
+        return super().__new__(cls)
+
+
+def _hand_down_links(links: Options, steps: list[Signature]) -> None:
+    for step in steps[-1:]:
+        for callback in as_list(links.get("link")):
+            step.link(callback)
+    for errback in as_list(links.get("link_error")):
+        for step in steps:
+            step.link_error(errback)
+
+
+def _each_once(steps: list[Signature]) -> list[Signature]:
+    """A signature that stands twice in a chain is two tasks, each with an id of its own."""
+    last_places = {id(step): index for index, step in enumerate(steps)}
+    return [step if last_places[id(step)] == index else step.clone() for index, step in enumerate(steps)]
+
+
+def _is_empty(step: Signature) -> bool:
+    return isinstance(step, group | _chain) and all(map(_is_empty, as_signatures(step._parts(), step._app)))
+
+
+def _flattened(steps: list[Signature]) -> Iterator[Signature]:
+    for step in steps:
+        if isinstance(step, _chain):
+            inner = step._members()
+            _hand_down_links(step["options"], inner)
+            yield from _flattened(inner)
+        elif isinstance(step, group) and len(step) == 1:
+            yield from _flattened([maybe_unroll_group(step)])
+        else:
+            yield step
+
+
+def _plan(steps: list[Signature]) -> list[Signature]:
+    """Steps that workers can take one at a time: no inner chains, and a chord wherever a group is followed."""
+    flat = list(_flattened(steps))
+    planned: list[Signature] = []
+    for step in reversed([step for step in flat if not _is_empty(step)] or flat[:1]):
+        planned.append(_join(step, planned.pop()) if planned and isinstance(step._last(), group) else step)
+    if any(isinstance(step, _chord) for step in planned):
+        for step in planned:
+            step._copy(1)  # Groups in a row nest as chords, so they count towards the limit.
+    return planned[::-1]
+
+
+def _join(step: Signature, following: Signature) -> Signature:
+    """Have `following` wait for every member of the group in which `step` ends."""
+    if isinstance(step, group):
+        return _chord(step, following, app=step._app, **given({"task_id": step.id}))
+    assert isinstance(step, _chord)
+    body = _plan([step.body, following])
+    return step._with_body(body[0] if len(body) == 1 else _chain(body, app=step._app))
+
+
+def _with_short_bodies(steps: list[Signature]) -> Iterator[Signature]:
+    """Where a chord's body is a chain, all but its first step become steps of the chain around."""
+    for step in steps:
+        if isinstance(step, _chord) and isinstance(step.body, _chain) and (body := _plan([step.body])):
+            first, *rest = _with_short_bodies(body)
+            yield step._with_body(first)
+            yield from rest
+        else:
+            yield step
+
+
+def _freeze(steps: list[Signature], last_id: str | None, root_id: str | None, place: Options) -> Any:
+    results = [step.freeze(root_id=root_id) for step in steps[:-1]]
+    results.append(steps[-1].freeze(last_id, root_id=root_id, **place))
+    for earlier, result in pairwise(results):
+        put_after(result, earlier)
+    return results[-1]

@@ -1,0 +1,274 @@
+"""A chord: a group, and a body that runs once with all of its results."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Self
+
+from potatoq.canvas import stamping
+from potatoq.canvas.base import Args, Kwargs, Signature, as_signatures, maybe_signature
+from potatoq.canvas.composite import Composite, add_links, put_after
+from potatoq.canvas.groups import freeze_members, group, send_members
+from potatoq.canvas.options import LINKS, MEMBERSHIP, Options, given, take
+from potatoq.exceptions import CPendingDeprecationWarning
+from potatoq.utils import uuid
+from potatoq.utils.text import remove_repeating_from_task
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+# These belong to the moment of sending, so the body, which a worker sends later, does not take them.
+_HEADER_ONLY = (
+    "countdown",
+    "eta",
+    "parent_id",
+    "producer",
+    "publisher",
+    "connection",
+    "router",
+    "result_cls",
+)
+_OWN_KWARGS = ("header", "body", "kwargs")
+
+
+@Signature.register_type(name="chord")
+class _chord(Composite):
+    """`chord(header, body)`, or `chord(header)(body)` to send it at once. Its result is the body's."""
+
+    _stamp_hooks = ("on_chord_header_start", "on_chord_header_end")
+
+    def __init__(
+        self,
+        header: Any,
+        body: Any = None,
+        task: str = "celery.chord",
+        args: Args = None,
+        kwargs: Kwargs = None,
+        app: Celery | None = None,
+        **options: Any,
+    ) -> None:
+        header = maybe_signature(header, app)
+        if isinstance(header, Signature):
+            members = header.tasks if _is_chain_or_group(header) else [header]
+        else:
+            members = [member.clone() for member in as_signatures(header, app)]
+        parts = {"header": members, "body": maybe_signature(body, app)}
+        super().__init__(task, args, {"kwargs": {}, **(kwargs or {}), **parts}, app=app, **options)
+        self["subtask_type"] = "chord"
+
+    @classmethod
+    def from_dict(cls, d: dict[str, Any], app: Celery | None = None) -> Signature:
+        kwargs = dict(d["kwargs"])
+        header = kwargs.pop("header")
+        restored = cls([], kwargs.pop("body", None), args=d.get("args"), kwargs=kwargs, app=app)
+        restored.tasks = as_signatures(_header_members(header), app)
+        return restored._restored(d)
+
+    @property
+    def tasks(self) -> Any:
+        """The header."""
+        return self["kwargs"]["header"]
+
+    @tasks.setter
+    def tasks(self, tasks: Any) -> None:
+        self["kwargs"]["header"] = tasks
+
+    @property
+    def body(self) -> Any:
+        return self["kwargs"]["body"]
+
+    @body.setter
+    def body(self, body: Any) -> None:
+        self["kwargs"]["body"] = body
+
+    def _required_body(self, body: Any = None) -> Signature:
+        if body is None and (body := self.body) is None:
+            raise TypeError("This chord has no body: use chord(header, body) or chord(header)(body).")
+        return as_signatures([body], self.app)[0]
+
+    def _header_as_group(self) -> group:
+        if not isinstance(self.tasks, group):
+            self.tasks = group(self.tasks, app=self._app)
+        header: group = self.tasks
+        return header
+
+    def _members(self) -> list[Signature]:
+        return self.tasks._members() if isinstance(self.tasks, group) else super()._members()
+
+    def _parts(self) -> Iterable[Any]:
+        return chain(_header_members(self.tasks), [self.body])
+
+    def _copy_kwargs(self, depth: int) -> dict[str, Any]:
+        header = [member._copy(depth) for member in as_signatures(_header_members(self.tasks), self._app)]
+        body = None if self.body is None else maybe_signature(self.body, self._app)._copy(depth)
+        return {**self["kwargs"], "header": header, "body": body}
+
+    def _with_body(self, body: Signature | None) -> _chord:
+        """A chord that shares this one's header."""
+        fields = {**self, "kwargs": {**self["kwargs"], "body": body}}
+        return maybe_signature(fields, self._app)  # type: ignore[no-any-return]
+
+    def __call__(self, /, body: Any = None, **options: Any) -> Any:
+        return self.apply_async((), None if body is None else {"body": body}, **options)
+
+    def _call_parts(self, args: Args, kwargs: Kwargs) -> tuple[Signature, tuple[Any, ...], Options]:
+        """The body, and the arguments for each member of the header."""
+        kwargs = dict(kwargs or ())
+        body = self._required_body(kwargs.pop("body", None))
+        own = {name: value for name, value in self["kwargs"].items() if name not in _OWN_KWARGS}
+        own.update(self["kwargs"].get("kwargs") or ())
+        if self.immutable:
+            return body, tuple(self.args), own
+        return body, (*(args or ()), *self.args), own | kwargs
+
+    def apply_async(
+        self, args: Args = None, kwargs: Kwargs = None, task_id: str | None = None, **options: Any
+    ) -> Any:
+        app = self.app
+        if app.conf.task_always_eager:
+            return self._apply_eagerly(args, kwargs, {**options, "task_id": task_id})
+        body, args, kwargs = self._call_parts(args, kwargs)
+        options = given({**self["options"], **given(options)})
+        options.pop("task_id", None)
+        header = group(_header_members(self.tasks), app=app, task_id=self.id)
+        return self.run(header, body.clone(), args, app, task_id=task_id or self.id, kwargs=kwargs, **options)
+
+    def run(
+        self,
+        header: group,
+        body: Signature,
+        partial_args: Args,
+        app: Celery | None = None,
+        interval: float | None = None,
+        max_retries: int | None = None,
+        task_id: str | None = None,
+        kwargs: Kwargs = None,
+        **options: Any,
+    ) -> Any:
+        """Tell the backend what to wait for, then send the header. This freezes `body`."""
+        app = app or self.app
+        group_id = header.id or uuid()
+        place = {"group_id": group_id} | take(options, *MEMBERSHIP)
+        links, rest = take(options, *LINKS), take(options, "chain")
+        add_to_parent = options.pop("add_to_parent", True)
+        body.set(**{name: value for name, value in options.items() if name not in _HEADER_ONLY}, **rest)
+        add_links(body, links)
+        result = body.freeze(task_id, root_id=options.get("root_id"), **place)
+
+        members = header._flat_copies(app)
+        results = freeze_members(members, group_id, body)
+        result.parent = app.GroupResult(group_id, results)
+        if size := sum(member._count_ends() for member in members):
+            app.backend.apply_chord(
+                (group_id, results), body, interval=interval, countdown=1, max_retries=max_retries
+            )
+            app.backend.set_chord_size(group_id, size)
+        else:
+            body.delay([[] for _ in members])
+        if members:
+            send_members(
+                app, members, partial_args, kwargs, options, result.parent if add_to_parent else None
+            )
+        return result
+
+    def apply(
+        self,
+        args: Args = None,
+        kwargs: Kwargs = None,
+        propagate: bool = True,
+        body: Any = None,
+        **options: Any,
+    ) -> Any:
+        own_body, args, kwargs = self._call_parts(args, {"body": body, **(kwargs or {})})
+        header = group(_header_members(self.tasks), app=self.app).apply(args, kwargs)
+        values = header.get(propagate=propagate, disable_sync_subtasks=False)
+        own_body = own_body.clone()
+        add_links(own_body, take(options, *LINKS))
+        return own_body.apply((values,), task_id=options.get("task_id"))
+
+    def freeze(
+        self,
+        _id: str | None = None,
+        group_id: str | None = None,
+        chord: Any = None,
+        root_id: str | None = None,
+        parent_id: str | None = None,
+        group_index: int | None = None,
+    ) -> Any:
+        self.body = self._required_body()
+        header = self._header_as_group()
+        header.app = self.app
+        # The chord's own id names the header, which is how the backend knows its members.
+        self.id = header.id = self.id or header.id or uuid()
+        header_result = header.freeze(root_id=root_id, parent_id=parent_id)
+        result = self.body.freeze(
+            _id, group_id=group_id, chord=chord, root_id=root_id, group_index=group_index
+        )
+        put_after(result, header_result)
+        return result
+
+    def _last(self) -> Signature:
+        return self._required_body()._last()
+
+    def _count_ends(self) -> int:
+        return self._required_body()._count_ends()
+
+    def __length_hint__(self) -> int:
+        return sum(member._count_ends() for member in self._members())
+
+    def stamp(
+        self, visitor: stamping.StampingVisitor | None = None, append_stamps: bool = False, **headers: Any
+    ) -> Self:
+        stamps = self._stamp_members(visitor, append_stamps, headers)
+        if visitor is not None and self.body is not None:
+            stamps = stamping.ask(visitor, "on_chord_body", self, stamps, append_stamps)
+            self.body.stamp(visitor, append_stamps, **stamps)
+        return self
+
+    def link(self, callback: Any) -> Any:
+        self._required_body().link(callback)
+        return callback
+
+    def link_error(self, errback: Any) -> Any:
+        """Link `errback` to the body, which fails if any member does."""
+        errback = maybe_signature(errback)
+        if self.app.conf.task_allow_error_cb_on_chord_header:
+            for member in self._members():
+                member.link_error(errback.clone(immutable=True))
+        else:
+            warnings.warn(
+                "task_allow_error_cb_on_chord_header=False is pending deprecation: "
+                "with True, a chord's errback is also called for each member that fails.",
+                CPendingDeprecationWarning,
+                stacklevel=2,
+            )
+        self._required_body().link_error(errback)
+        return errback
+
+    def set_immutable(self, immutable: bool) -> None:
+        """Only the header: the body always needs its results."""
+        for member in self._members():
+            member.set_immutable(immutable)
+
+    def __repr__(self) -> str:
+        if self.body is None:
+            return f"<chord without body: {self.tasks!r}>"
+        if _is_chain_or_group(self.body) and not isinstance(self.body, group) and self.body.tasks:
+            first, *rest = self.body.tasks
+            steps = " | ".join([first.reprcall(self.tasks), *map(repr, rest)])
+            return remove_repeating_from_task(first["task"], f"%({steps})")
+        return "%" + remove_repeating_from_task(self.body["task"], self.body.reprcall(self.tasks))
+
+
+chord = _chord
+
+
+def _is_chain_or_group(sig: Signature) -> bool:
+    return isinstance(sig, Composite) and not isinstance(sig, _chord)
+
+
+def _header_members(header: Any) -> Any:
+    """A header is a sequence, or once frozen a group."""
+    return header["kwargs"]["tasks"] if isinstance(header, dict) else header

@@ -1,0 +1,96 @@
+"""What chains, groups and chords have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from potatoq._state import app_or_default
+from potatoq.canvas import stamping
+from potatoq.canvas.base import Signature, as_signatures
+from potatoq.canvas.options import Options, as_list
+from potatoq.result import allow_join_result
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+
+class Composite(Signature):
+    """A signature made of others."""
+
+    _stamp_hooks: ClassVar[tuple[str, str]]
+
+    @property
+    def tasks(self) -> Any:
+        return self["kwargs"]["tasks"]
+
+    @tasks.setter
+    def tasks(self, tasks: Any) -> None:
+        self["kwargs"]["tasks"] = tasks
+
+    def _members(self) -> list[Signature]:
+        """The members as signatures, which from now on are the ones that `tasks` holds."""
+        members = as_signatures(self.tasks, self._app)
+        self.tasks = tuple(members) if isinstance(self.tasks, tuple) else members
+        return members
+
+    def _copy_kwargs(self, depth: int) -> dict[str, Any]:
+        tasks = self["kwargs"]["tasks"]
+        copies = [member._copy(depth) for member in as_signatures(tasks, self._app)]
+        return {"tasks": tuple(copies) if isinstance(tasks, tuple) else copies}
+
+    def _restored(self, d: dict[str, Any]) -> Self:
+        self["options"].update(d.get("options") or ())
+        self["immutable"] = d.get("immutable", False)
+        return self
+
+    def _parts(self) -> Iterable[Any]:
+        tasks: Iterable[Any] = self["kwargs"]["tasks"]
+        return tasks
+
+    @property
+    def app(self) -> Celery:
+        """Its own app, or else that of its first member."""
+        if self._app is None and isinstance(first := next(iter(self._parts()), None), Signature):
+            return first.app
+        return app_or_default(self._app)
+
+    @app.setter
+    def app(self, app: Celery) -> None:
+        self._app = app
+
+    def _apply_eagerly(self, args: Any, kwargs: Any, options: Options) -> Any:
+        with allow_join_result():
+            return self.apply(args, kwargs, **options)
+
+    def stamp(
+        self, visitor: stamping.StampingVisitor | None = None, append_stamps: bool = False, **headers: Any
+    ) -> Self:
+        self._stamp_members(visitor, append_stamps, headers)
+        return self
+
+    def _stamp_members(
+        self, visitor: stamping.StampingVisitor | None, append: bool, headers: stamping.Stamps
+    ) -> stamping.Stamps:
+        start, end = self._stamp_hooks
+        stamps = stamping.ask(visitor, start, self, headers, append)
+        self.stamp_links(visitor, append, **stamps)
+        for member in self._members():
+            member.stamp(visitor, append, **stamps)
+        if visitor is not None:
+            getattr(visitor, end)(self, **stamps)
+        return stamps
+
+
+def add_links(sig: Signature, links: Options) -> None:
+    """Add the `link` and `link_error` options in `links` to those that `sig` has."""
+    for name, value in links.items():
+        for link in as_list(value):
+            sig.append_to_list_option(name, link)
+
+
+def put_after(result: Any, earlier: Any) -> None:
+    """Make `earlier` the parent of the first of the results that led to `result`."""
+    while result.parent is not None:
+        result = result.parent
+    result.parent = earlier

@@ -1,0 +1,94 @@
+"""One task over many items, in one message or a few."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from potatoq.canvas import groups
+from potatoq.canvas.base import Args, Kwargs, Signature, maybe_signature
+from potatoq.utils import functional
+from potatoq.utils.text import truncate
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+
+def task_name_from(task: Any) -> Any:
+    return getattr(task, "name", task)
+
+
+class _OverItems(Signature):
+    _task_name: ClassVar[str]
+
+    def __init__(self, task: Any, it: Iterable[Any], extra: Kwargs = None, /, **options: Any) -> None:
+        options.setdefault("app", getattr(task, "_app", None))
+        kwargs = {"task": task, "it": functional.regen(it), **(extra or {})}
+        super().__init__(self._task_name, (), kwargs, **{"immutable": True, **options})
+
+    @classmethod
+    def from_dict(cls, d: dict[str, Any], app: Celery | None = None) -> Signature:
+        return cls(**d["kwargs"], app=app).set(**d["options"])
+
+    def _copy_kwargs(self, depth: int) -> dict[str, Any]:
+        return {**self.kwargs, "it": list(self.kwargs["it"])}
+
+
+class _basemap(_OverItems):
+    _item_repr: ClassVar[str]
+
+    def __init__(self, task: Any, it: Iterable[Any], **options: Any) -> None:
+        super().__init__(task, it, **options)
+
+    def apply_async(self, args: Args = None, kwargs: Kwargs = None, **options: Any) -> Any:
+        """Send one message, routed as the mapped task would be."""
+        options.setdefault("route_name", task_name_from(maybe_signature(self.kwargs["task"])))
+        return self.type.apply_async((), self._copy_kwargs(0), **self._options_with(options))
+
+    def __repr__(self) -> str:
+        name = task_name_from(maybe_signature(self.kwargs["task"]))
+        return f"[{name}({self._item_repr}) for x in {truncate(repr(self.kwargs['it']), 100)}]"
+
+
+@Signature.register_type()
+class xmap(_basemap):
+    """`[task(x) for x in it]`, run as one task."""
+
+    _task_name = "celery.map"
+    _item_repr = "x"
+
+
+@Signature.register_type()
+class xstarmap(_basemap):
+    """`[task(*x) for x in it]`, run as one task."""
+
+    _task_name = "celery.starmap"
+    _item_repr = "*x"
+
+
+@Signature.register_type()
+class chunks(_OverItems):
+    """A group of starmaps over `n` items each."""
+
+    _task_name = "celery.chunks"
+
+    def __init__(self, task: Any, it: Iterable[Any], n: int, **options: Any) -> None:
+        if n < 1:
+            raise ValueError(f"A chunk holds at least 1 item, but n is {n!r}.")
+        super().__init__(task, it, {"n": n}, **options)
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        return self.apply_async(**options)
+
+    def apply_async(self, args: Args = None, kwargs: Kwargs = None, **options: Any) -> Any:
+        return self.group().set(**self.options).apply_async(**options)
+
+    def group(self) -> groups.group:
+        parts = functional.chunks(self.kwargs["it"], self.kwargs["n"])
+        return groups.group(
+            [xstarmap(self.kwargs["task"], part, app=self._app) for part in parts], app=self._app
+        )
+
+    @classmethod
+    def apply_chunks(cls, task: Any, it: Iterable[Any], n: int, app: Celery | None = None) -> Any:
+        return cls(task, it, n, app=app)()
