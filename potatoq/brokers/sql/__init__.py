@@ -18,7 +18,7 @@ class SQLBroker:
         self.holdings = SQLHoldings(queues)
         self.dead_letters = SQLDeadLetters(queues)
         self.bus = SQLBus(self.database)
-        self.registry = SQLRegistry(self.database, self.bus)
+        self.registry = SQLRegistry(self.database, [self.bus.sweep, queues.sweep])
         self.revocations = SQLRevocations(self.database)
         self.limits = SQLLimits(self.database)
 

@@ -2,9 +2,8 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from potatoq.brokers.sql.bus import SQLBus
 from potatoq.brokers.sql.statements import SQL
 from potatoq.drivers.sql import Database
 
@@ -12,9 +11,9 @@ SWEEP_INTERVAL = 60.0
 
 
 class SQLRegistry:
-    def __init__(self, database: Database, bus: SQLBus) -> None:
+    def __init__(self, database: Database, sweeps: Sequence[Callable[[], None]]) -> None:
         self._database = database
-        self._bus = bus
+        self._sweeps = sweeps
         self._next_sweep = 0.0
 
     def heartbeat(self, worker: str, info: bytes, lease: float) -> None:
@@ -25,7 +24,8 @@ class SQLRegistry:
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + SWEEP_INTERVAL
             self._database.run(SQL["sweep_workers"])
-            self._bus.sweep()
+            for sweep in self._sweeps:
+                sweep()
 
     def leave(self, worker: str) -> None:
         with self._database.transaction() as transaction:

@@ -42,6 +42,9 @@ class SQLQueues(ABC):
     def wake(self, queues: Iterable[str]) -> None:
         """Rouse the idle consumers of these queues."""
 
+    def sweep(self) -> None:  # noqa: B027
+        """Drop whatever the dialect keeps about senders that are gone."""
+
     def names(self) -> list[str]:
         return sorted({name for (name,) in self.database.run(SQL["queue_names"])})
 

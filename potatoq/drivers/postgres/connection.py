@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import psycopg
@@ -24,6 +25,15 @@ _REFUSED_LOGIN = re.compile(
 # Bad data, authorization, missing database or schema, privileges and missing objects, limits.
 _REFUSED_STATES = ("22", "28", "3D", "3F", "42", "54")
 _ROWS_PER_TRIP = 500
+# The server ends the transaction of a client that froze, and so frees its locks.
+BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s'"
+# The server neither waits for a lock on behalf of a client that has given up, nor holds locks while it tries
+# to write to one that froze.
+_SESSION_SETTINGS = """
+SELECT set_config('default_transaction_isolation', 'read committed', false),
+       set_config('lock_timeout', :patience, false), set_config('tcp_user_timeout', :patience, false)
+WHERE pg_backend_pid() = :announced_pid
+"""
 
 
 def qualify(query: str, schema: str) -> str:
@@ -65,6 +75,9 @@ class Connection:
         self._pgconn = self._owner.pgconn
         self._adapt = Transformer(self._owner)
         self.socket = self._pgconn.socket
+        # A pooler makes up the process id that it announces, and its sessions are not ours to change.
+        session = {"announced_pid": self._pgconn.backend_pid, "patience": f"{math.ceil(timeout * 2)}s"}
+        self.pooled = not self.run(_SESSION_SETTINGS, session)
 
     def is_alive(self) -> bool:
         """False if the server hung up while we were idle, which then need not fail a call."""
@@ -76,10 +89,15 @@ class Connection:
             return False
         return True
 
-    @functools.cached_property
-    def pooled(self) -> bool:
-        """A pooler makes up the process id that it announces."""
-        return self.run("SELECT pg_backend_pid()") != [(self._pgconn.backend_pid,)]
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        self.run_script(BEGIN)
+        try:
+            yield self
+        except BaseException:
+            self.close()  # which also rolls back
+            raise
+        self.run_script("COMMIT")
 
     def run(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
         try:

@@ -10,15 +10,13 @@ import zlib
 from collections.abc import Iterable, Iterator
 
 from potatoq.drivers.postgres import address
-from potatoq.drivers.postgres.connection import Connection, qualify
+from potatoq.drivers.postgres.connection import BEGIN, Connection, qualify
 from potatoq.drivers.postgres.listener import PostgresListener
 from potatoq.drivers.sql import NO_PARAMETERS, READ_VERSION, Parameters, Row, Schema
 from potatoq.exceptions import ImproperlyConfigured, StorageError, StorageRefused
 from potatoq.utils.urls import redact
 
 SLOW_WORK_TIMEOUT = 600.0
-# The server ends the transaction of a client that froze, and so frees its locks.
-_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s'"
 _MIGRATION_LOCK = f"SELECT pg_advisory_xact_lock({zlib.crc32(b'potatoq')})"
 # Not `to_regclass`, whose cache can miss a table made while this transaction waited for the lock.
 _WHAT_EXISTS = """
@@ -70,10 +68,8 @@ class PostgresDatabase:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
-        with self._borrow() as connection:
-            connection.run_script(_BEGIN)
+        with self._borrow() as connection, connection.transaction():
             yield connection
-            connection.run_script("COMMIT")
 
     def channel(self, topic: str) -> str:
         """What to give `pg_notify` for a topic, which may be any text."""
@@ -118,7 +114,7 @@ class PostgresDatabase:
                 yield connection
             except BaseException as error:
                 if connection is not None:
-                    connection.close()  # which also rolls back
+                    connection.close()
                 if type(error) is StorageError:
                     pool.failure = StorageError(*error.args)
                 raise
@@ -156,7 +152,7 @@ class PostgresDatabase:
         if not self._upgrade_script(connection):
             return
         connection.timeout = SLOW_WORK_TIMEOUT
-        connection.run_script(f"{_BEGIN}; {_MIGRATION_LOCK}")
+        connection.run_script(f"{BEGIN}; SET LOCAL lock_timeout = 0; {_MIGRATION_LOCK}")
         script = self._upgrade_script(connection)
         try:
             connection.run_script(f"{script}\nCOMMIT")

@@ -25,6 +25,13 @@ class PostgresListener:
     def run(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
         return self._connected().run(query, parameters)
 
+    def run_many(self, query: str, rows: Iterable[Parameters], /) -> None:
+        with self.transaction() as connection:
+            connection.run_many(query, rows)
+
+    def transaction(self) -> contextlib.AbstractContextManager[Connection]:
+        return self._connected().transaction()
+
     def wait(self, timeout: float, wake_fd: int | None = None) -> None:
         connection = self._connected()
         if connection.pooled:

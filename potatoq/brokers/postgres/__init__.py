@@ -1,0 +1,36 @@
+"""PostgreSQL as the broker."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from potatoq.brokers.ports import BrokerConfig
+from potatoq.brokers.postgres.queues import PostgresQueues
+from potatoq.brokers.sql import SQLBroker
+from potatoq.brokers.sql.options import check_options
+from potatoq.brokers.sql.statements import SQL, broker_schema
+from potatoq.drivers.postgres import PostgresDatabase
+from potatoq.exceptions import ImproperlyConfigured
+
+SCHEMA = broker_schema(Path(__file__).parent)
+
+
+class PostgresBroker(SQLBroker):
+    def __init__(self, config: BrokerConfig) -> None:
+        options = config.options
+        check_options(options, ["schema", "max_connections"], "PostgreSQL")
+        if config.ssl:
+            raise ImproperlyConfigured(
+                "The PostgreSQL broker does not read broker_use_ssl. Add ?sslmode=verify-full to its URL."
+            )
+        database = PostgresDatabase(
+            config.url,
+            SCHEMA,
+            config.connect_timeout,
+            options.get("schema"),
+            options.get("max_connections", 4),
+        )
+        super().__init__(PostgresQueues(database))
+
+    def now(self) -> float:
+        return float(self.database.run(SQL["now"])[0][0])

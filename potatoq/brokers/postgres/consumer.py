@@ -1,0 +1,89 @@
+"""Taking on PostgreSQL, through one connection that also listens."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Delivery, Holder, QueueSpec, Settlement
+from potatoq.brokers.postgres.statements import SQL, text_array, topic_of
+from potatoq.brokers.sql.consumer import SQLConsumer
+from potatoq.brokers.sql.holdings import seq_ranges
+from potatoq.drivers.postgres.listener import PostgresListener
+from potatoq.drivers.sql import Row
+from potatoq.exceptions import StorageError
+
+if TYPE_CHECKING:
+    from potatoq.brokers.postgres.queues import PostgresQueues
+
+# Each take steps over the dead rows at the front of its queue, and autovacuum comes only once a minute. So
+# whoever takes a message whose id is a multiple of this clears them.
+MESSAGES_BETWEEN_VACUUMS = 50_000
+BUSY_AFTER_BATCHES = 8
+
+
+class PostgresConsumer(SQLConsumer):
+    _queues: PostgresQueues
+
+    def __init__(
+        self, queues: PostgresQueues, holder: Holder, specs: Sequence[QueueSpec], lease: float
+    ) -> None:
+        self._link = queues.database.listen()
+        self._batches_since_wait = 0
+        super().__init__(queues, holder, specs, lease)
+
+    def set_queues(self, queues: Sequence[QueueSpec]) -> None:
+        super().set_queues(queues)
+        self._link.set_channels(self._queues.database.channel(topic_of(name)) for name in self._names)
+
+    def keep_alive(self) -> None:
+        """Unread notifications would pile up on the server during a long task."""
+        with contextlib.suppress(StorageError):
+            self._link.mute()
+
+    def close(self) -> None:
+        super().close()
+        self._link.close()
+
+    def _exchange(self, settlement: Settlement, limit: int, first_seq: int, recover: bool) -> list[Delivery]:
+        self._batches_since_wait += 1
+        if self._batches_since_wait > BUSY_AFTER_BATCHES:
+            self._link.mute()
+        *rows, (self.revocation_mark, *_) = self._call_server(settlement, limit, first_seq, recover)
+        if any(row[0] % MESSAGES_BETWEEN_VACUUMS == 0 for row in rows):
+            threading.Thread(target=self._vacuum, name="potatoq-vacuum", daemon=True).start()
+        return [Delivery(seq, queue, payload) for _, seq, queue, payload in rows]
+
+    def _call_server(self, settlement: Settlement, limit: int, first_seq: int, recover: bool) -> list[Row]:
+        take = {
+            "queues": text_array(self._names),
+            "limit": limit,
+            "room": MAX_BATCH_BYTES,
+            "next_seq": first_seq,
+        }
+        call = self._call | take | {"done_first": None, "done_last": None}
+        done = seq_ranges(settlement.done)
+        if not (recover or settlement.requeued or settlement.dead or len(done) > 1):
+            if done:
+                call["done_first"], call["done_last"] = done[0]
+            return self._link.run(SQL["exchange"], call)
+        with self._link.transaction() as transaction:
+            refilled = self._renew_and_settle(transaction, settlement, recover)
+            rows = transaction.run(SQL["exchange"], call)
+        self._queues.wake(refilled, self._link)
+        return rows
+
+    def _vacuum(self) -> None:
+        with contextlib.suppress(StorageError):  # then it falls to the next one, or to autovacuum
+            self._queues.database.run_slow(SQL["vacuum"])
+
+    def _seconds_until_due(self) -> float:
+        [(seconds,)] = self._link.run(SQL["seconds_until_due"], {"queues": text_array(self._names)})
+        return math.inf if seconds is None else seconds
+
+    def _listener(self) -> PostgresListener:
+        self._batches_since_wait = 0
+        return self._link

@@ -1,0 +1,41 @@
+-- name: send
+SELECT potatoq.send(:sender, :serial, :heads, :payloads, :channels)
+
+-- name: send_within
+-- Other drivers need the casts.
+SELECT CAST(potatoq.send(NULL, NULL, CAST(CAST(:heads AS text) AS jsonb), :payloads,
+    CAST(CAST(:channels AS text) AS text[])) AS text)
+WHERE CAST(current_database() AS text) = :database
+
+-- name: database_name
+SELECT CAST(current_database() AS text)
+
+-- name: wake
+SELECT count(pg_notify(channel, '')) FROM unnest(CAST(:channels AS text[])) AS channel
+
+-- name: exchange
+SELECT * FROM potatoq.exchange(
+    :holder, :worker, :info, :turn, :lease, :done_first, :done_last, :queues, :limit, :room, :next_seq
+)
+
+-- name: seconds_until_due
+SELECT potatoq.seconds_until_due(:queues)
+
+-- name: release
+UPDATE potatoq.messages SET due = 0 WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM potatoq.messages WHERE holder IS NULL AND queue = :queue AND due > 0 AND due <= :until
+    LIMIT :batch FOR UPDATE SKIP LOCKED
+))
+RETURNING 1
+
+-- name: purge
+DELETE FROM potatoq.messages WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM potatoq.messages WHERE holder IS NULL AND queue = :queue LIMIT :batch FOR UPDATE SKIP LOCKED
+))
+RETURNING 1
+
+-- name: vacuum
+VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) potatoq.messages
+
+-- name: forget_old_senders
+DELETE FROM potatoq.senders WHERE sent_at < (SELECT potatoq.now() - 86400)

@@ -1,0 +1,95 @@
+"""Sending on PostgreSQL."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Holder, Outgoing, QueueSpec
+from potatoq.brokers.postgres.consumer import PostgresConsumer
+from potatoq.brokers.postgres.senders import Senders
+from potatoq.brokers.postgres.statements import SQL, text_array, topic_of
+from potatoq.brokers.postgres.within import fetch_one
+from potatoq.brokers.sql.queues import MessageRow, SQLQueues, row_of
+from potatoq.drivers.postgres import PostgresDatabase
+from potatoq.drivers.postgres.connection import qualify
+from potatoq.drivers.sql import Session
+from potatoq.exceptions import ImproperlyConfigured, StorageError
+
+_encode = msgspec.json.Encoder().encode
+
+
+class PostgresQueues(SQLQueues):
+    database: PostgresDatabase
+    dialect_sql = SQL
+
+    def __init__(self, database: PostgresDatabase) -> None:
+        self.database = database
+        self._senders = Senders()
+        self._channels = functools.lru_cache(256)(self._channels_of)
+
+    def send(self, messages: Sequence[Outgoing]) -> None:
+        rows = [row_of(message) for message in messages]
+        sender, serial = ticket = self._senders.take(messages)
+        try:
+            for parameters in self._chunks(rows):
+                serial += 1
+                self.database.run(SQL["send"], {"sender": sender, "serial": serial, **parameters})
+        except StorageError:
+            self._senders.failed(ticket, messages)
+            raise
+        self._senders.succeeded((sender, serial))
+
+    def send_within(self, connection: Any, messages: Sequence[Outgoing]) -> None:
+        """The messages exist if and only if the transaction of the caller's connection commits."""
+        database = self._database_name
+        query = qualify(SQL["send_within"], self.database.schema_name)
+        rule = f"To enqueue through a connection, it must be to the broker's database, {self.database.url}."
+        for parameters in self._chunks([row_of(message) for message in messages]):
+            try:
+                stored = fetch_one(connection, query, {"database": database, **parameters})
+            except Exception as error:
+                if "does not exist" in str(error):
+                    error.add_note(rule)
+                raise
+            if stored is None:
+                raise ImproperlyConfigured(rule)
+
+    def consumer(self, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> PostgresConsumer:
+        return PostgresConsumer(self, holder, queues, lease)
+
+    def insert(self, transaction: Session, rows: Sequence[MessageRow]) -> None:
+        for parameters in self._chunks(rows):
+            transaction.run(SQL["send"], {**parameters, "sender": None, "serial": None, "channels": "{}"})
+
+    def wake(self, queues: Iterable[str], session: Session | None = None) -> None:
+        if names := frozenset(queues):
+            with contextlib.suppress(StorageError):  # what matters is committed, and idle consumers also poll
+                (session or self.database).run(SQL["wake"], {"channels": self._channels(names)})
+
+    def sweep(self) -> None:
+        self.database.run(SQL["forget_old_senders"])
+
+    @functools.cached_property
+    def _database_name(self) -> str:
+        """Asking also sets up the tables, outside the caller's transaction."""
+        return str(self.database.run(SQL["database_name"])[0][0])
+
+    def _channels_of(self, queues: frozenset[str]) -> str:
+        return text_array(self.database.channel(topic_of(queue)) for queue in queues)
+
+    def _chunks(self, rows: Sequence[MessageRow]) -> Iterator[dict[str, Any]]:
+        """The parameters of `send`, for a few megabytes at a time."""
+        heads, payloads, start = [], [], 1
+        for count, (queue, priority, due, payload) in enumerate(rows, 1):
+            heads.append((queue, priority, due, start, len(payload)))
+            payloads.append(payload)
+            start += len(payload)
+            if start > MAX_BATCH_BYTES or count == len(rows):
+                channels = self._channels(frozenset([head[0] for head in heads]))
+                yield {"heads": _encode(heads).decode(), "payloads": b"".join(payloads), "channels": channels}
+                heads, payloads, start = [], [], 1
