@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -10,17 +9,11 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from potatoq.drivers.redis.dialer import Dialer
-from potatoq.drivers.redis.link import Argument, Command, Link, hiredis
+from potatoq.drivers.redis.link import Argument, Command, Link, Script
 from potatoq.exceptions import StorageError
 
 _Request = TypeVar("_Request")
 _TRUSTED_IDLE_SECONDS = 0.002  # a link idle for longer is checked before use
-
-
-class Script:
-    def __init__(self, source: str) -> None:
-        self.source = source
-        self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
 class Redis:
@@ -129,10 +122,4 @@ def _transact(link: Link, commands: Sequence[Command]) -> list[Any]:
 
 
 def _evaluate(link: Link, request: tuple[Script, Command]) -> Any:
-    script, arguments = request
-    reply = link.ask(hiredis.pack_command(("EVALSHA", script.sha, *arguments)))
-    if type(reply) is not hiredis.ReplyError:
-        return reply
-    if str(reply).startswith("NOSCRIPT"):
-        return link.call("EVAL", script.source, *arguments)
-    raise link.failure(reply)
+    return link.run(*request)

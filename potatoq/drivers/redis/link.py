@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import select
@@ -22,23 +23,33 @@ Command = tuple[Argument, ...]
 
 _READ_SIZE = 65536
 _NOTHING = object()
+_Push = hiredis.PushNotification
 _NOT_THE_MASTER = re.compile(r"\b(READONLY|MASTERDOWN)\b")
 _MAY_PASS = re.compile(
     r"\b(READONLY|MASTERDOWN|LOADING|BUSY|OOM|MISCONF|NOREPLICAS|TRYAGAIN|UNBLOCKED|max number of clients)\b"
 )
 
 
+class Script:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
 class Link:
     """For one caller at a time. Any failure closes it, and so does a fork, in the child."""
 
     def __init__(self, connected: socket.socket, timeout: float, url: str) -> None:
-        self._socket = connected
+        self.socket = connected
         self._reader = hiredis.Reader(notEnoughData=_NOTHING)
         self._timeout = timeout
         self._url = url
         self.closed = False
         self.demoted = False  # the server said that it is not the master
         self.used_at = time.monotonic()
+        self._poller = select.poll() if hasattr(select, "poll") else None
+        if self._poller:
+            self._poller.register(connected, select.POLLIN)
         _set_timeout(connected, timeout)
         _open_links.add(self)
 
@@ -58,12 +69,22 @@ class Link:
             raise
         return self.checked(replies)
 
+    def run(self, script: Script, arguments: Command) -> Any:
+        """The arguments are those of EVAL after the script."""
+        reply = self.ask(hiredis.pack_command(("EVALSHA", script.sha, *arguments)))
+        if type(reply) is not hiredis.ReplyError:
+            return reply
+        if str(reply).startswith("NOSCRIPT"):
+            return self.call("EVAL", script.source, *arguments)
+        raise self.failure(reply)
+
     def ask(self, packed: bytes) -> Any:
-        """The reply to one packed command. An error reply is returned, not raised."""
+        """The reply to one packed command, passing over RESP3 pushes. An error reply is returned, not raised."""
         try:
-            self._socket.sendall(packed)
-            while (reply := self._reader.gets()) is _NOTHING:
-                self._fill()
+            self.socket.sendall(packed)
+            while (reply := self._reader.gets()) is _NOTHING or type(reply) is _Push:
+                if reply is _NOTHING:
+                    self._fill()
         except BaseException as error:
             raise self._broken(error) from None
         return reply
@@ -73,7 +94,7 @@ class Link:
 
     def write(self, packed: bytes) -> None:
         try:
-            self._socket.sendall(packed)
+            self.socket.sendall(packed)
         except BaseException as error:
             raise self._broken(error) from None
 
@@ -100,16 +121,18 @@ class Link:
 
     def is_sound(self) -> bool:
         """For a link that expects nothing: anything to read means that the server has hung up."""
-        return not self.closed and not wait_readable([self.fileno()], 0)
+        if self.closed:
+            return False
+        return not (self._poller.poll(0) if self._poller else wait_readable([self.fileno()], 0))
 
     def fileno(self) -> int:
         if self.closed:
             raise StorageError(f"The connection to {self._url} is closed")
-        return self._socket.fileno()
+        return self.socket.fileno()
 
     def close(self) -> None:
         self.closed = True
-        self._socket.close()
+        self.socket.close()
 
     __del__ = close
 
@@ -127,7 +150,7 @@ class Link:
         return (StorageError if _MAY_PASS.search(text) else StorageRefused)(f"{self._url} answered: {text}")
 
     def _fill(self) -> None:
-        if not (data := self._socket.recv(_READ_SIZE)):
+        if not (data := self.socket.recv(_READ_SIZE)):
             raise ConnectionResetError("the server closed it")
         self._reader.feed(data)
 

@@ -1,0 +1,123 @@
+"""Taking and settling messages, a batch in each round trip."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from itertools import count, repeat
+from typing import Any
+
+from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Delivery, Holder, QueueSpec, Settlement
+from potatoq.brokers.redis.broadcasts import Broadcasts
+from potatoq.brokers.redis.exchanges import Exchanges
+from potatoq.brokers.redis.server import Server, counted
+from potatoq.brokers.redis.settling import label, settlement_arguments
+from potatoq.brokers.redis.starts import StartRecord
+from potatoq.brokers.redis.watch import Watch
+from potatoq.exceptions import StorageError
+
+
+class RedisConsumer:
+    def __init__(
+        self, server: Server, exchanges: Exchanges, holder: Holder, queues: Sequence[QueueSpec], lease: float
+    ) -> None:
+        self._server = server
+        self._exchanges = exchanges
+        self._holder = holder
+        self._strategy = server.options.queue_order_strategy
+        self._terms = (
+            *(holder.id, holder.worker, holder.info, lease),
+            *(MAX_BATCH_BYTES, int(self._strategy == "round_robin"), *counted(server.options.priority_steps)),
+        )
+        self._starts = StartRecord(server, holder.id)
+        self._watch = Watch(server)
+        self._broadcasts = Broadcasts(server, exchanges, ())
+        self._calls = 0
+        self._heard = 0  # the last call that was answered
+        self._next_seq = 0  # 0 until the server has been asked
+        self._registered = False
+        self.note_start = self._starts.note
+        self.revocation_mark = 0
+        self.set_queues(queues)
+
+    def exchange(self, settlement: Settlement, limit: int) -> list[Delivery]:
+        limit = max(limit, 0)
+        if not self._next_seq:
+            self._resume()
+        if limit:
+            self._starts.ensure_open()
+            self._broadcasts.relay()
+        first = self._next_seq
+        self._calls += 1
+        self._next_seq += limit  # a call that fails may have used them all
+        self.revocation_mark, unknown, turn, runs = self._server.run(
+            *("consumer", "exchange", *self._terms, self._calls, self._heard, first, limit),
+            *counted(self._names),
+            *settlement_arguments(settlement),
+        )
+        deliveries = self._deliveries(runs, first)
+        if unknown:
+            self._was_registered()
+        if not self._declared:
+            self._declare()
+        self._heard = self._calls
+        self._next_seq = first + len(deliveries)
+        if self._strategy == "round_robin":
+            self._names = self._names[turn:] + self._names[:turn]
+        return deliveries
+
+    def wait(self, timeout: float, wake_fd: int | None = None) -> None:
+        descriptors = self._broadcasts.relay()
+        self._watch.wait(self._names, timeout, descriptors if wake_fd is None else [*descriptors, wake_fd])
+
+    def set_queues(self, queues: Sequence[QueueSpec]) -> None:
+        self._queues = list(queues)
+        names = list(dict.fromkeys(queue.name for queue in queues))
+        self._names = sorted(names) if self._strategy == "sorted" else names
+        self._declared = False
+        with contextlib.suppress(StorageError):
+            self._broadcasts.relay()
+        self._broadcasts.close()
+        self._broadcasts = Broadcasts(self._server, self._exchanges, queues)
+
+    def keep_alive(self) -> None:
+        self._starts.ensure_open()
+        self._broadcasts.relay()
+
+    def close(self) -> None:
+        try:
+            with contextlib.suppress(StorageError):  # recovery finds the holder later
+                if self._calls > self._heard:
+                    self.exchange(Settlement(), 0)
+                if self._calls:
+                    self._server.run("queues", "settle", self._holder.id, *settlement_arguments(Settlement()))
+        finally:
+            self._starts.close()
+            self._watch.close()
+            self._broadcasts.close()
+
+    def _resume(self) -> None:
+        """Go on from where an earlier consumer for this holder stopped."""
+        key = self._server.options.own_key(f"holder:{self._holder.id}")
+        call, last = self._server.redis.call("HMGET", key, "call", "last")
+        self._calls = self._heard = int(call or 0)
+        self._next_seq = int(last or 0) + 1
+
+    def _deliveries(self, runs: list[Any], first: int) -> list[Delivery]:
+        deliveries: list[Delivery] = []
+        for index, step, payloads in runs:
+            name, seqs = self._names[index], count(first + len(deliveries))
+            deliveries += map(Delivery, seqs, repeat(name), payloads, repeat(label(step, name)))
+        return deliveries
+
+    def _was_registered(self) -> None:
+        """If not for the first time, the server has lost or forgotten this holder, and maybe more."""
+        if self._registered:
+            self._starts.close()
+            self._declared = False
+        self._registered = True
+
+    def _declare(self) -> None:
+        with contextlib.suppress(StorageError):  # a full server refuses, and must be drained all the same
+            self._exchanges.declare(self._queues, again=True)
+            self._declared = True

@@ -1,0 +1,87 @@
+-- Put before each script but send.lua. A script is a table of operations, called with
+-- ARGV = key prefix, priority separator, operation, and then the operation's own arguments.
+--
+--   potatoq:format          string  the version of this layout
+--   <queue>[<sep><step>]    list    Celery's ready messages of one priority step; the next is on the right
+--
+-- Redis undoes nothing when a script fails, so a message is always written before its old copy is removed.
+
+local FORMAT = 1
+local call = redis.call
+local prefix, separator = ARGV[1], ARGV[2]
+local own = prefix .. 'potatoq:'
+local operations = {}
+
+local cursor = 3
+local function argument()
+  cursor = cursor + 1
+  return ARGV[cursor - 1]
+end
+
+local function number()
+  return tonumber(argument())
+end
+
+-- A count, and then that many arguments.
+local function arguments()
+  local found = {}
+  for i = 1, number() do found[i] = ARGV[cursor + i - 1] end
+  cursor = cursor + #found
+  return found
+end
+
+local function clock()
+  local time = call('TIME')
+  return time[1] + time[2] / 1e6
+end
+
+-- Redis would cut a returned number down to an integer.
+local function exact(value)
+  return string.format('%.17g', value)
+end
+
+-- Lua can unpack only a few thousand values at once.
+local function in_slices(command, key, values)
+  local total = 0
+  for first = 1, #values, 2000 do
+    total = total + call(command, key, unpack(values, first, math.min(first + 1999, #values)))
+  end
+  return total
+end
+
+-- A full server lets a script go on once it has written. Workers must run then, as only they can empty it.
+local function proceed_when_full()
+  call('DEL', own .. 'nothing')
+end
+
+local function ready_key(queue, step)
+  return step == '0' and prefix .. queue or prefix .. queue .. separator .. step
+end
+
+-- A count, and then a command (LPUSH or PUBLISH), a key and a payload for each message.
+local function read_sends()
+  local sends = {}
+  for i = 1, number() do
+    local command, key, payload = argument(), argument(), argument()
+    if command == 'LPUSH' then call('LLEN', key) end -- fails now, before any write, if it is no list
+    sends[i] = { command, key, payload }
+  end
+  return sends
+end
+
+local function perform(sends)
+  for _, send in ipairs(sends) do call(unpack(send)) end
+end
+
+local function run()
+  local format = call('GET', own .. 'format')
+  if not format then
+    redis.pcall('SET', own .. 'format', FORMAT) -- a reader may have no right to
+  elseif tonumber(format) ~= FORMAT then
+    return redis.error_reply(
+      'ERR its data has format ' .. format .. ', and this potatoq knows only format ' .. FORMAT
+        .. '. Upgrade potatoq.'
+    )
+  end
+  return operations[argument()]()
+end

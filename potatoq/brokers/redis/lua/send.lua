@@ -1,0 +1,16 @@
+-- Push messages, unless this very call has been here before.
+--
+--   KEYS[1]   string  potatoq:sent:<sender>, the serial number of that sender's last call
+--   KEYS[2..] list    ready messages
+--   ARGV      the serial number, and then for each list a count and that many payloads
+
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then
+  local at = 2
+  for i = 2, #KEYS do
+    local last = at + ARGV[at]
+    redis.call('LPUSH', KEYS[i], unpack(ARGV, at + 1, last))
+    at = last + 1
+  end
+  redis.call('SET', KEYS[1], ARGV[1], 'EX', '600')
+end
+return 1

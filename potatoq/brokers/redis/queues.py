@@ -1,0 +1,62 @@
+"""Queues, and what consumers hold of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from potatoq.brokers.ports.queues import Depth, Holder, Holding, QueueSpec, Settlement
+from potatoq.brokers.redis import starts
+from potatoq.brokers.redis.consumer import RedisConsumer
+from potatoq.brokers.redis.exchanges import Exchanges
+from potatoq.brokers.redis.sender import Sender
+from potatoq.brokers.redis.server import Server, counted
+from potatoq.brokers.redis.settling import read_held, settlement_arguments
+from potatoq.brokers.redis.unacked import Unacked
+
+
+class RedisQueues(Sender):
+    def __init__(self, server: Server, exchanges: Exchanges) -> None:
+        super().__init__(server, exchanges)
+        self._server = server
+        self._steps = counted(server.options.priority_steps)
+
+    def consumer(self, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> RedisConsumer:
+        return RedisConsumer(self._server, self._exchanges, holder, queues, lease)
+
+    def names(self) -> list[str]:
+        return sorted(name.decode() for name in self._server.run("queues", "names"))
+
+    def depth(self, queue: str) -> Depth:
+        return Depth(*self._server.run("queues", "depth", queue, *self._steps))
+
+    def purge(self, queue: str) -> int:
+        return int(self._server.run("queues", "purge", queue, *self._steps))
+
+    def unpark(self) -> int:
+        total = 0
+        for name in self.names():
+            while moved := self._server.run("queues", "unpark_some", name):
+                total += moved
+        return total
+
+
+class RedisHoldings:
+    def __init__(self, server: Server, exchanges: Exchanges) -> None:
+        self._server = server
+        self._unacked = Unacked(server, exchanges)
+
+    def abandoned(self) -> list[Holder]:
+        found = self._server.run("queues", "abandoned")
+        self._unacked.restore_abandoned()
+        return [Holder(holder.decode(), worker.decode(), info) for holder, worker, info in found]
+
+    def of(self, holder_id: str) -> Holding:
+        ended = starts.ended_on(self._server, holder_id)
+        held, written_on, started, silent_for = self._server.run("queues", "holding", holder_id)
+        deliveries = sorted(map(read_held, held[::2], held[1::2]), key=lambda delivery: delivery.seq)
+        return Holding(
+            deliveries, started if starts.is_complete(ended, written_on, float(silent_for)) else None
+        )
+
+    def settle(self, holder_id: str, settlement: Settlement) -> None:
+        self._server.run("queues", "settle", holder_id, *settlement_arguments(settlement))

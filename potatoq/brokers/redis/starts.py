@@ -1,0 +1,116 @@
+"""Recording how far a batch has got, with one socket write for each start and no reply.
+
+The record is a key's expiry time, because a full Redis refuses SET but not EXPIREAT, and nobody would hear
+the refusal. The connection also subscribes to a channel, so that others can tell once it has ended, and with
+that that every write has been read.
+"""
+
+from __future__ import annotations
+
+import re
+import socket
+import threading
+
+from potatoq.brokers.redis.server import Server
+from potatoq.drivers.redis import Link
+from potatoq.exceptions import StorageRefused
+
+_BASE = 4_000_000_000  # START_BASE in held.lua
+# After this long, the server's keepalive may be what ended the connection, with writes still on their way.
+_TRUSTED_SECONDS = 60
+
+
+class StartRecord:
+    def __init__(self, server: Server, holder_id: str) -> None:
+        self._server = server
+        self._holder_id = holder_id
+        key = server.options.own_key(f"started:{holder_id}").encode()
+        command = b"*3\r\n$8\r\nEXPIREAT\r\n$%d\r\n%b\r\n" % (len(key), key)
+        self._command = command.replace(b"%", b"%%") + b"$%d\r\n%b\r\n"
+        self._lock = threading.Lock()
+        self._link: Link | None = None
+        self._seq = 0
+        self._refused = False
+
+    def note(self, seq: int) -> None:
+        with self._lock:
+            if seq > self._seq:
+                self._seq = seq
+            link = self._link
+            if link is None or not link.is_sound():
+                self._open()
+            else:
+                expiry = b"%d" % (_BASE + self._seq)
+                link.write(self._command % (len(expiry), expiry))
+
+    def ensure_open(self) -> None:
+        with self._lock:
+            if self._link is None or not self._link.is_sound():
+                self._open()
+
+    def close(self) -> None:
+        with self._lock:
+            self._drop()
+
+    def _drop(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            link.close()
+
+    def _open(self) -> None:
+        self._drop()
+        if self._refused:
+            return
+        server = self._server
+        link = server.redis.link()
+        try:
+            self._prepare(link)
+        except StorageRefused:
+            # An ACL or a proxy forbids one of the commands. With no record, nobody trusts one.
+            link.close()
+            server.redis.call("DEL", server.options.own_key(f"started:{self._holder_id}"))
+            self._refused = True
+        except BaseException:
+            link.close()
+            raise
+        else:
+            self._link = link
+
+    def _prepare(self, link: Link) -> None:
+        server = self._server
+        run_id = _run_id(link.call("INFO", "server"))
+        link.pipeline(
+            [("HELLO", 3), ("CLIENT", "REPLY", "ON"), ("SUBSCRIBE", _channel(server, self._holder_id))]
+        )
+        link.call("EXPIREAT", server.options.own_key("nothing"), _BASE)
+        server.run_on(link, "consumer", "open_start_record", self._holder_id, run_id, self._seq)
+        link.send("CLIENT", "REPLY", "OFF")
+        if link.socket.family != socket.AF_UNIX:
+            # The kernel then joins the writes made while one is in flight, and still sends them if we die.
+            link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 0)
+
+
+def ended_on(server: Server, holder_id: str) -> bytes | None:
+    """The server's run id if the holder's connection has ended. Ask this before reading the record."""
+    try:
+        (_, listeners), info = server.redis.pipeline(
+            [("PUBSUB", "NUMSUB", _channel(server, holder_id)), ("INFO", "server")]
+        )
+        return None if listeners else _run_id(info)
+    except StorageRefused:
+        return None
+
+
+def is_complete(ended: bytes | None, written_on: bytes | None, silent_for: float) -> bool:
+    """A restart or a failover may have lost the last writes, and then the run id differs."""
+    return ended is not None and ended == written_on and silent_for < _TRUSTED_SECONDS
+
+
+def _channel(server: Server, holder_id: str) -> str:
+    return server.options.own_key(f"alive:{holder_id}")
+
+
+def _run_id(info: bytes) -> bytes:
+    if found := re.search(rb"run_id:(\w+)", info):
+        return found[1]
+    raise StorageRefused("The server does not tell its run id")
