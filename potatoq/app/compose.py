@@ -1,0 +1,144 @@
+"""From a call and its options to the parts of a task message."""
+
+from __future__ import annotations
+
+import os
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import TYPE_CHECKING, Any
+
+from potatoq.protocol.task import Embed, Headers
+from potatoq.utils.functional import maybe_list
+from potatoq.utils.nodenames import anon_nodename
+from potatoq.utils.saferepr import saferepr
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+MAX_REPR = 1024
+_MAX_SECONDS = 2**31
+
+_HEADER_OF_OPTION = {"group_id": "group"} | {
+    name: name
+    for name in (
+        *("shadow", "group_index", "retries", "root_id", "parent_id", "argsrepr", "kwargsrepr", "origin"),
+        *("ignore_result", "replaced_task_nesting"),
+    )
+}
+# Any option not named in one of these tables travels as a property of the message.
+_OTHER_OPTIONS = frozenset(
+    {
+        *("task_id", "countdown", "eta", "expires", "time_limit", "soft_time_limit", "link", "link_error"),
+        *("chain", "chord", "headers", "stamped_headers", "queue", "exchange", "exchange_type", "routing_key"),
+        *("serializer", "compression", "retry", "retry_policy", "producer", "publisher", "connection"),
+        *("router", "route_name", "result_cls", "add_to_parent", "declare", "timeout", "confirm_timeout"),
+    }
+)
+_SIMPLE_TYPES = frozenset({str, int, bool, type(None)})
+
+_origin = anon_nodename()
+
+
+def _rename_after_fork() -> None:
+    global _origin
+    _origin = anon_nodename()
+
+
+os.register_at_fork(after_in_child=_rename_after_fork)
+
+
+class Draft:
+    """A protocol 2 message whose body is not yet encoded."""
+
+    __slots__ = ("args", "due", "embed", "headers", "kwargs", "plain", "properties")
+
+    def __init__(
+        self, name: str, task_id: str, args: Any, kwargs: Any, ignore_result: bool | None, properties: dict[str, Any]
+    ) -> None:
+        if not isinstance(args, (list, tuple)):
+            raise TypeError("task args must be a list or tuple")
+        if type(kwargs) is not dict:
+            if not hasattr(kwargs, "keys"):
+                raise TypeError("task keyword arguments must be a mapping")
+            kwargs = dict(kwargs)
+        self.args = args
+        self.kwargs: dict[str, Any] = kwargs
+        self.properties = properties
+        self.due: float | None = None
+        self.plain = type(task_id) is str  # headers and properties hold only JSON's own types
+        self.embed: Embed = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
+        self.headers: Headers = {
+            "lang": "py",
+            "task": name,
+            "id": task_id,
+            "shadow": None,
+            "eta": None,
+            "expires": None,
+            "group": None,
+            "group_index": None,
+            "retries": 0,
+            "timelimit": [None, None],
+            "root_id": task_id,
+            "parent_id": None,
+            "argsrepr": saferepr(args, MAX_REPR),
+            "kwargsrepr": saferepr(kwargs, MAX_REPR) if kwargs else "{}",
+            "origin": _origin,
+            "ignore_result": ignore_result,
+            "replaced_task_nesting": 0,
+            "stamped_headers": None,
+            "stamps": {},
+        }
+
+    def apply(self, options: dict[str, Any], app: Celery) -> None:
+        get, headers = options.get, self.headers
+        for option, value in options.items():
+            if value is None or option in _OTHER_OPTIONS:
+                continue
+            if option in _HEADER_OF_OPTION:
+                headers[_HEADER_OF_OPTION[option]] = value
+            else:
+                self.properties[option] = value
+            if type(value) not in _SIMPLE_TYPES:
+                self.plain = False
+        headers["timelimit"] = [get("time_limit"), get("soft_time_limit")]
+        self.embed = {
+            "callbacks": maybe_list(get("link")),
+            "errbacks": maybe_list(get("link_error")),
+            "chain": get("chain"),
+            "chord": get("chord"),
+        }
+        if get("countdown") or get("eta") or get("expires") is not None:
+            self._set_times(get("countdown"), get("eta"), get("expires"), app)
+        if stamped := get("stamped_headers"):
+            headers.update(stamped_headers=list(stamped), stamps={name: get(name) for name in stamped})
+            self.plain = False
+        if custom := get("headers"):
+            headers.update(custom)
+            self.plain = self.plain and all(type(value) in _SIMPLE_TYPES for value in custom.values())
+
+    def _set_times(self, countdown: Any, eta: Any, expires: Any, app: Celery) -> None:
+        now = app.now().astimezone(UTC)  # adding to local time would be an hour out across a clock change
+        if countdown or eta:
+            start = _after(now, countdown, "countdown", app.timezone) if countdown else _instant(eta, "eta")
+            self.headers["eta"], self.due = start.isoformat(), start.timestamp()
+        if expires is not None:
+            is_span = isinstance(expires, int | float | timedelta)
+            end = _after(now, expires, "expires", app.timezone) if is_span else _instant(expires, "expires")
+            self.headers["expires"] = end.isoformat()
+            self.properties["expiration"] = str(max(0, round((end - now).total_seconds() * 1000)))
+
+
+def _after(now: datetime, span: Any, option: str, zone: tzinfo) -> datetime:
+    seconds = span.total_seconds() if isinstance(span, timedelta) else span
+    if not isinstance(seconds, int | float):
+        raise TypeError(f"{option} must be a number of seconds, not {span!r}")
+    if not -_MAX_SECONDS <= seconds <= _MAX_SECONDS * 100:
+        raise ValueError(f"{option} is out of range: {span!r}")
+    return (now + timedelta(seconds=seconds)).astimezone(zone)
+
+
+def _instant(value: Any, option: str) -> datetime:
+    """As in Celery, a time with no zone is UTC."""
+    moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+    if not isinstance(moment, datetime):
+        raise TypeError(f"{option} must be a datetime, not {value!r}")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

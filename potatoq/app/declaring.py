@@ -1,0 +1,180 @@
+"""Turning functions into tasks: `@app.task` and `@shared_task`."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast, overload
+
+from potatoq._state import get_current_app
+from potatoq.app.retries import add_autoretry
+from potatoq.app.task import Task
+from potatoq.exceptions import DuplicateTaskNameWarning
+from potatoq.local import Proxy
+from potatoq.utils.functional import head_from_fun
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+Function = Callable[..., Any]
+
+# Tasks that every app gets, and the apps that need them at once because they are already finalized.
+shared_declarations: list[Callable[[Celery], object]] = []
+finalized_apps: weakref.WeakSet[Celery] = weakref.WeakSet()
+
+
+class PendingTask(Task):
+    """A task until its first use, when it turns into an instance of its real class.
+
+    Until then the project may still change the settings and replace `app.Task`.
+    """
+
+    def __init__(self, app: Celery, function: Function, options: dict[str, Any]) -> None:
+        object.__setattr__(self, "declaration", (app, function, options))
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(realize(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(realize(self), name, value)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return realize(self)(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(realize(self))
+
+
+def realize(task: Task) -> Task:
+    state = object.__getattribute__(task, "__dict__")
+    app, function, options = state.get("declaration", (None, None, None))
+    if app is not None:
+        with app.finalize_lock:
+            if type(task) is PendingTask:
+                make_task(app, function, options, task)
+    return task
+
+
+def make_task(app: Celery, function: Function, options: dict[str, Any], shell: Task | None = None) -> Task:
+    """Build and register the task, in `shell` if given. A name that is taken keeps its first task."""
+    if not app.finalized and not app.autofinalize:
+        raise RuntimeError("Contract breach: app not finalized")
+    name = options.get("name") or app.gen_task_name(function.__name__, function.__module__)
+    if (existing := app.registered_tasks.get(name)) is not None:
+        _warn_if_different(existing, function)
+        if shell is not None:
+            _become(shell, type(existing), vars(existing))
+        return existing
+    cls = _task_class(app, function, options | {"name": name})
+    cls.bind(app)
+    task = cls.__new__(cls)
+    if shell is not None:
+        task = _become(shell, cls, vars(task))
+    cls.__init__(task)
+    task.__qualname__ = getattr(function, "__qualname__", name)  # type: ignore[attr-defined]
+    add_autoretry(task)
+    app.registered_tasks[name] = task
+    return task
+
+
+def _become(shell: Task, cls: type[Task], state: dict[str, Any]) -> Task:
+    object.__setattr__(shell, "__dict__", state)
+    object.__setattr__(shell, "__class__", cls)
+    return shell
+
+
+def _task_class(app: Celery, function: Function, options: dict[str, Any]) -> type[Task]:
+    base, bind = options.pop("base", None) or app.Task, options.pop("bind", False)
+    run = function
+    if options.pop("pydantic", False):
+        from potatoq.app.pydantic import with_models
+
+        run = with_models(function, options)
+    members = {
+        "run": run if bind else staticmethod(run),
+        "__wrapped__": run if bind else staticmethod(run),
+        "__header__": staticmethod(head_from_fun(function, bound=bind)),
+        "__doc__": function.__doc__,
+        "__module__": function.__module__,
+        "__annotations__": getattr(function, "__annotations__", {}),
+        "_function": staticmethod(function),
+    }
+    return type(function.__name__, (base,), members | options)
+
+
+def _warn_if_different(existing: Task, function: Function) -> None:
+    first = getattr(existing, "_function", function)
+    if (first.__module__, first.__qualname__) != (function.__module__, function.__qualname__):
+        warnings.warn(
+            f"{function.__module__}.{function.__qualname__} will not run: the task name {existing.name!r} "
+            f"already belongs to {first.__module__}.{first.__qualname__}.",
+            DuplicateTaskNameWarning,
+            stacklevel=2,
+        )
+
+
+def name_first_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Celery's options for `max_attempts`, `timeout` and `backoff`."""
+    options = options | {"name": name}
+    attempts, timeout, backoff = (options.pop(key, None) for key in ("max_attempts", "timeout", "backoff"))
+    if attempts is not None:
+        if type(attempts) is not int or attempts < 1:
+            raise ValueError(f"Task {name!r}: max_attempts must be a whole number from 1, not {attempts!r}.")
+        options.update(autoretry_for=(Exception,), max_retries=attempts - 1, first_retry_wait=1.0)
+    if timeout is not None:
+        # The soft limit can be retried. The hard one ends a task that swallows it.
+        seconds = _seconds(name, "timeout", timeout, least=0.001)
+        options = {"soft_time_limit": seconds, "time_limit": seconds + 5} | options
+    if backoff is not None:
+        options["first_retry_wait"] = _seconds(name, "backoff", backoff, least=0)
+        options.setdefault("default_retry_delay", options["first_retry_wait"])
+    return options
+
+
+def _seconds(name: str, option: str, value: Any, least: float) -> float:
+    seconds = value.total_seconds() if hasattr(value, "total_seconds") else value
+    if not isinstance(seconds, int | float) or not seconds >= least:
+        raise ValueError(f"Task {name!r}: {option} must be a positive number of seconds, not {value!r}.")
+    return seconds
+
+
+def decorator_for(args: tuple[Any, ...], options: dict[str, Any], declare: Callable[..., Task]) -> Any:
+    """Serve `@task`, `@task(...)` and `@task("name", ...)` alike."""
+    match args:
+        case ():
+            return lambda function: declare(function, dict(options))
+        case (str(name),):
+            return decorator_for((), name_first_options(name, options), declare)
+        case (function,) if callable(function):
+            return declare(function, options)
+        case (_,):
+            raise TypeError("argument 1 to @task() must be a callable or a name")
+    raise TypeError(f"@task() takes exactly 1 argument ({len(args)} given)")
+
+
+@overload
+def shared_task(function: Function, /, **options: Any) -> Task: ...
+@overload
+def shared_task(name: str = ..., /, **options: Any) -> Callable[[Function], Task]: ...
+def shared_task(*args: Any, **options: Any) -> Any:
+    """Declare a task on every app. The name that is returned stands for the current app's."""
+    return decorator_for(args, options, _share)
+
+
+def _share(function: Function, options: dict[str, Any]) -> Task:
+    def declare(app: Celery) -> Task:
+        return app.declare_task(function, options | {"shared": False})
+
+    shared_declarations.append(declare)
+    for app in list(finalized_apps):
+        declare(app)
+    names: weakref.WeakKeyDictionary[Celery, str] = weakref.WeakKeyDictionary()
+
+    def find() -> Task:
+        app = get_current_app()
+        if (name := names.get(app)) is None:
+            name = names[app] = options.get("name") or app.gen_task_name(function.__name__, function.__module__)
+        return app.tasks[name]
+
+    return cast(Task, Proxy(find))

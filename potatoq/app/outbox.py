@@ -1,0 +1,152 @@
+"""Gets finished messages to the broker: at once, in bulk, or inside the caller's transaction."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from potatoq import exceptions
+from potatoq.brokers.ports.queues import Outgoing
+from potatoq.exceptions import StorageError, StorageRefused
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+BULK_MESSAGES = 1000
+BULK_BYTES = 8 * 1024 * 1024
+
+NO_BROKER_HINT = (
+    "No broker is configured, so this was Celery's default, RabbitMQ on this machine. Start it, or set "
+    "broker_url to redis://..., postgresql://..., or sqlite:///tasks.sqlite3, which needs no server."
+)
+
+
+@dataclass
+class _Buffer:
+    outbox: Outbox
+    flushes: bool
+    messages: list[Outgoing] = field(default_factory=list)
+    callbacks: list[Callable[[], None]] = field(default_factory=list)
+    size: int = 0
+    closed: bool = False  # a coroutine or thread started inside the block may outlive it
+
+    def flush(self) -> None:
+        messages, callbacks = self.messages, self.callbacks
+        self.messages, self.callbacks, self.size = [], [], 0
+        if messages:
+            self.outbox.send(messages, {})
+        for callback in callbacks:
+            callback()
+
+
+_buffer: ContextVar[_Buffer | None] = ContextVar("potatoq.buffer", default=None)
+_patient: ContextVar[bool] = ContextVar("potatoq.patient", default=False)
+
+
+class Outbox:
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        # Set by a worker: calls a function until storage lets it succeed.
+        self.persist: Callable[..., Any] | None = None
+
+    def put(self, messages: list[Outgoing], options: dict[str, Any], on_sent: Callable[[], None] | None) -> None:
+        buffer = _buffer.get()
+        if buffer is None or buffer.closed or buffer.outbox is not self or options.get("connection"):
+            self.send(messages, options)
+            if on_sent:
+                on_sent()
+            return
+        buffer.messages += messages
+        buffer.size += len(messages[0].message.body)
+        if on_sent:
+            buffer.callbacks.append(on_sent)
+        if buffer.flushes and (len(buffer.messages) >= BULK_MESSAGES or buffer.size >= BULK_BYTES):
+            buffer.flush()
+
+    def send(self, messages: Sequence[Outgoing], options: dict[str, Any]) -> None:
+        """Raises kombu's OperationalError once the retry policy is spent."""
+        broker = self._app.write_broker
+        if options and (connection := options.get("connection") or getattr(options.get("producer"), "connection", None)):
+            if not hasattr(connection, "as_uri"):
+                return self._send_within(connection, messages)
+            broker = self._app.broker_of(connection)
+        try:
+            return broker.queues.send(messages)
+        except StorageError as error:
+            if self.persist and _patient.get():
+                self.persist(broker.queues.send, messages)
+                return None
+            return self._retry(lambda: broker.queues.send(messages), error, options)
+
+    def _send_within(self, connection: Any, messages: Sequence[Outgoing]) -> None:
+        broker = self._app.write_broker
+        if not hasattr(broker.queues, "send_within"):
+            raise TypeError(f"The broker {broker.url} cannot enqueue through a {type(connection).__name__}.")
+        broker.queues.send_within(connection, messages)
+
+    def retry_policy(self, options: dict[str, Any]) -> dict[str, Any]:
+        return {**self._app.conf.task_publish_retry_policy, **(options.get("retry_policy") or {})}
+
+    def _retry(self, send: Callable[[], None], error: StorageError, options: dict[str, Any]) -> None:
+        wanted = self._app.conf.task_publish_retry if options.get("retry") is None else options["retry"]
+        policy = self.retry_policy(options)
+        limit = policy.get("max_retries") if wanted else 0
+        for attempt in itertools.count() if limit is None else range(limit):
+            if isinstance(error, StorageRefused):
+                break
+            pause = policy.get("interval_start", 0) + attempt * policy.get("interval_step", 0.2)
+            time.sleep(min(pause, policy.get("interval_max", 1)))
+            try:
+                return send()
+            except StorageError as again:
+                error = again
+        return self._give_up(error)
+
+    def _give_up(self, error: StorageError) -> NoReturn:
+        hint = "" if self._app.has_chosen_broker else f" {NO_BROKER_HINT}"
+        raise exceptions.OperationalError(f"{error}{hint}") from error
+
+
+@contextmanager
+def _buffering(buffer: _Buffer) -> Iterator[_Buffer]:
+    token = _buffer.set(buffer)
+    try:
+        yield buffer
+    finally:
+        buffer.closed = True
+        _buffer.reset(token)
+
+
+@contextmanager
+def in_bulk(outbox: Outbox) -> Iterator[None]:
+    outer = _buffer.get()
+    if outer is not None and outer.outbox is outbox and not outer.closed:
+        yield
+        return
+    with _buffering(_Buffer(outbox, flushes=True)) as buffer:
+        try:
+            yield
+        finally:
+            buffer.flush()  # also after an error: calls that returned must not be dropped
+
+
+@contextmanager
+def collecting(outbox: Outbox) -> Iterator[list[Outgoing]]:
+    with _buffering(_Buffer(outbox, flushes=False)) as buffer:
+        yield buffer.messages
+    for callback in buffer.callbacks:
+        callback()
+
+
+@contextmanager
+def patiently() -> Iterator[None]:
+    token = _patient.set(True)
+    try:
+        yield
+    finally:
+        _patient.reset(token)

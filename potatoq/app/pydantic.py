@@ -1,0 +1,47 @@
+"""`pydantic=True`: arguments become their annotated models, and a returned model becomes plain data."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from potatoq.utils.imports import require
+
+
+def with_models(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    base_model = require("pydantic", "pydantic").BaseModel
+    strict, context = options.pop("pydantic_strict", False), options.pop("pydantic_context", None)
+    dump_options = {"mode": "json", **(options.pop("pydantic_dump_kwargs", None) or {})}
+    signature = inspect.signature(function)
+    models = {
+        name: model
+        for name, hint in typing.get_type_hints(function).items()
+        if isinstance(model := _without_none(hint), type) and issubclass(model, base_model)
+    }
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            if name in models and value is not None:
+                bound.arguments[name] = models[name].model_validate(value, strict=strict, context=context)  # type: ignore[attr-defined]
+        return function(*bound.args, **bound.kwargs)
+
+    def dump(value: Any) -> Any:
+        is_model = "return" in models and isinstance(value, base_model)
+        return value.model_dump(**dump_options) if is_model else value
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return dump(await call(*args, **kwargs))
+
+    def call_sync(*args: Any, **kwargs: Any) -> Any:
+        return dump(call(*args, **kwargs))
+
+    return functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call_sync)
+
+
+def _without_none(hint: Any) -> Any:
+    members = [member for member in typing.get_args(hint) if member is not type(None)]
+    return members[0] if len(members) == 1 and type(None) in typing.get_args(hint) else hint

@@ -1,0 +1,98 @@
+"""Sending a task again: `Task.retry` and `autoretry_for`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from potatoq.exceptions import Ignore, Reject, Retry
+
+if TYPE_CHECKING:
+    from potatoq.app.task import Task
+
+
+def send_retry(
+    task: Task,
+    args: Any,
+    kwargs: Any,
+    exc: BaseException | None,
+    max_retries: int | None,
+    options: dict[str, Any],
+) -> Retry:
+    """Send the next try, and return the exception that ends this one. Raises if no try is left."""
+    request = task.request
+    if request.called_directly:
+        _give_up(exc or Retry("Task can be retried", None))
+    if not options["eta"] and options["countdown"] is None:
+        options["countdown"] = task.default_retry_delay
+    retries = request.retries + 1
+    signature = task.signature_from_request(request, args, kwargs, retries=retries, **options)
+    limit = task.max_retries if max_retries is None else max_retries
+    if limit is not None and retries > limit:
+        text = f"Can't retry {task.name}[{request.id}] args:{signature.args} kwargs:{signature.kwargs}"
+        _give_up(exc or task.MaxRetriesExceededError(text, task_args=signature.args, task_kwargs=signature.kwargs))
+    if not request.is_eager:
+        try:
+            with task.app.publisher.patiently():
+                signature.apply_async()
+        except Exception as error:
+            raise Reject(error, requeue=False) from error
+    return Retry(exc=exc, when=options["eta"] or options["countdown"], is_eager=request.is_eager, sig=signature)
+
+
+def _give_up(exc: BaseException) -> NoReturn:
+    handled = sys.exception()
+    if handled is None or handled is exc:
+        raise exc
+    raise exc from handled
+
+
+def add_autoretry(task: Task) -> None:
+    """Wrap `run` so that the exceptions in `autoretry_for` lead to `retry`."""
+    retried = tuple(getattr(task, "autoretry_for", ()))
+    if not retried or hasattr(task, "_orig_run"):
+        return
+    spared = (Ignore, Retry, Reject, *getattr(task, "dont_autoretry_for", ()))
+    run = task.run
+
+    def retry_or_raise(error: BaseException) -> NoReturn:
+        if isinstance(error, spared):
+            raise error
+        raise task.retry(exc=error, **_retry_options(task))
+
+    def run_and_retry(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return run(*args, **kwargs)
+        except retried as error:
+            retry_or_raise(error)
+
+    async def await_and_retry(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await run(*args, **kwargs)
+        except retried as error:
+            retry_or_raise(error)
+
+    wrapper: Callable[..., Any] = await_and_retry if inspect.iscoroutinefunction(run) else run_and_retry
+    vars(task).update(_orig_run=run, run=functools.wraps(run)(wrapper))
+
+
+def _retry_options(task: Task) -> dict[str, Any]:
+    from potatoq.utils.time import get_exponential_backoff_interval
+
+    options = dict(getattr(task, "retry_kwargs", None) or {})
+    retries = task.request.retries
+    if task.first_retry_wait is not None:
+        options["countdown"] = task.first_retry_wait * 2**retries
+    elif backoff := getattr(task, "retry_backoff", False):
+        options["countdown"] = get_exponential_backoff_interval(
+            factor=int(max(1.0, float(backoff))),
+            retries=retries,
+            maximum=int(getattr(task, "retry_backoff_max", 600)),
+            full_jitter=getattr(task, "retry_jitter", True),
+        )
+    if hasattr(task, "override_max_retries"):
+        options["max_retries"] = vars(task).pop("override_max_retries", task.override_max_retries)
+    return options

@@ -1,0 +1,13 @@
+"""Loaders import an app's task modules, and offer hooks around its worker and its tasks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from potatoq.utils.imports import import_from_cwd, symbol_by_name
+
+LOADER_ALIASES = dict.fromkeys(("app", "default"), "potatoq.loaders.app:AppLoader")
+
+
+def get_loader_cls(loader: Any) -> Any:
+    return symbol_by_name(loader, LOADER_ALIASES, imp=import_from_cwd)

@@ -1,0 +1,68 @@
+"""Task messages: protocol 2, and protocol 1 in terms of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from potatoq.exceptions import MessageError
+from potatoq.protocol.envelope import Message
+from potatoq.protocol.serializers import Decoder, decompress
+
+Headers = dict[str, Any]
+Embed = dict[str, Any]  # callbacks, errbacks, chain, chord
+
+# How many times a worker has died with this message started.
+DEATHS_HEADER = "potatoq_deaths"
+# Set on a message that waited for its turn under a rate limit.
+TURN_HEADER = "potatoq_turn"
+
+# Any other header is the sender's own, and is passed on to retries.
+STANDARD_HEADERS = frozenset(
+    {
+        *("lang", "task", "id", "shadow", "eta", "expires", "group", "group_index", "retries", "timelimit"),
+        *("root_id", "parent_id", "argsrepr", "kwargsrepr", "origin", "ignore_result", "stamped_headers"),
+        *("stamps", "replaced_task_nesting", "compression", "redelivered", DEATHS_HEADER, TURN_HEADER),
+    }
+)
+_PROTOCOL_1_FIELDS = ("task", "id", "group", "group_index", "retries", "eta", "expires", "timelimit")
+
+
+def read_task(message: Message, decoder: Decoder) -> tuple[Headers, Any, dict[str, Any], Embed]:
+    """Headers, args, kwargs and embedded canvas. Raises MessageError, or the decoder's errors."""
+    headers, data = message.headers, message.body
+    if headers.get("compression"):
+        data = decompress(data, headers["compression"])
+    body = decoder.decode(data, message.content_type, message.content_encoding)
+    if "task" not in headers or type(body) is dict:
+        headers, body = _from_protocol_1(headers, body)
+    try:
+        args, kwargs, embed = body
+    except (TypeError, ValueError):
+        raise MessageError("the body is not [args, kwargs, embed]") from None
+    if type(headers.get("id")) is not str or type(headers["task"]) is not str:
+        if headers.get("id") is None or not isinstance(headers["task"], str):
+            raise MessageError("the task's name or id is missing")
+        headers["id"] = str(headers["id"])
+    if not isinstance(args, (list, tuple)) or not isinstance(kwargs, dict):
+        raise MessageError("args must be a list, and kwargs a mapping")
+    return headers, args, kwargs, embed or {}
+
+
+def _from_protocol_1(headers: Headers, body: Any) -> tuple[Headers, Any]:
+    if not isinstance(body, dict) or "task" not in body | headers:
+        raise MessageError("not a task message: it names no task")
+    fields = {name: body[name] for name in _PROTOCOL_1_FIELDS if body.get(name) is not None}
+    embed = {name: body.get(name) for name in ("callbacks", "errbacks", "chord")}
+    headers = {"group": body.get("taskset")} | headers | fields
+    return headers, (body.get("args") or (), body.get("kwargs") or {}, embed)
+
+
+def to_protocol_1(headers: Headers, args: Any, kwargs: dict[str, Any], embed: Embed) -> tuple[Headers, Any]:
+    body = {name: headers[name] for name in _PROTOCOL_1_FIELDS}
+    body |= {"args": args, "kwargs": kwargs, "utc": True, "taskset": headers["group"]}
+    body |= {name: embed[name] for name in ("callbacks", "errbacks", "chord")}
+    return custom_headers(headers), body
+
+
+def custom_headers(headers: Headers) -> Headers:
+    return {name: value for name, value in headers.items() if name not in STANDARD_HEADERS}
