@@ -1,0 +1,134 @@
+"""Entries declared through the app's methods, each checked in full at the moment it is declared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from potatoq.app.entries import calls, values
+from potatoq.app.entries.build import Defaults, build
+from potatoq.app.entries.options import NAMES, Schedule
+from potatoq.exceptions import ScheduleError
+from potatoq.schedules.units import quoted
+from potatoq.utils.functional import head_from_fun
+from potatoq.utils.text import did_you_mean
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+ON_TASK_DEFAULTS = {"overlap": False, "grace": None}
+
+# What the task decorator takes besides the attributes of a task.
+DECORATOR_OPTIONS = frozenset(
+    (
+        *("autoretry_for", "backoff", "base", "bind", "compression", "delivery_mode", "dont_autoretry_for"),
+        *("exchange", "lazy", "max_attempts", "pydantic", "pydantic_context", "pydantic_dump_kwargs"),
+        *("pydantic_strict", "queue", "retry_backoff", "retry_backoff_max", "retry_jitter", "retry_kwargs"),
+        *("routing_key", "schedules", "shared", "timeout"),
+    )
+)
+
+
+class Declaration(NamedTuple):
+    """The app's defaults are applied later, once it is configured."""
+
+    name: str
+    task: str
+    options: dict[str, Any]
+
+
+@contextmanager
+def about(name: object) -> Iterator[None]:
+    try:
+        yield
+    except ScheduleError as error:
+        raise ScheduleError(f"Entry {name!r}: {error}") from error
+
+
+def checked(name: str, task: str, options: dict[str, Any], parameters: calls.Parameters) -> Declaration:
+    variants = options.get("environments")
+    for environment in [None, *(variants if isinstance(variants, Mapping) else ())]:
+        for each in (options, variants[environment] if environment and variants else None):
+            zone = each.get("timezone") if isinstance(each, Mapping) else None
+            if zone is not None and not isinstance(zone, str):
+                raise ScheduleError(f"timezone must be a string such as 'Europe/Oslo', not {quoted(zone)}")
+        entry, call = build(name, task, options, Defaults(environment=environment))
+        if entry.unpredictable:
+            raise ScheduleError("a schedule with its own is_due belongs in beat_schedule")
+        if entry.runs_in(environment) or environment is None:
+            calls.require_fit(parameters, call)
+    return Declaration(name, task, options)
+
+
+def parameters_for(app: Celery, task_name: str) -> calls.Parameters:
+    task = app._find_task(task_name) if isinstance(task_name, str) else None
+    if task is None:
+        hint = did_you_mean(str(task_name), app.tasks)
+        raise ScheduleError(f"the task {task_name!r} is not registered.{hint}")
+    return calls.parameters_of(task)
+
+
+def with_task(
+    app: Celery, name: str, function: Callable[..., Any], options: Mapping[str, Any]
+) -> tuple[Declaration, dict[str, Any]]:
+    """For `@app.periodic`: the entry, and the options that are the task's."""
+    own = {key: value for key, value in options.items() if key in NAMES and key != "queue"}
+    for_task = {key: value for key, value in options.items() if key not in own}
+    known = DECORATOR_OPTIONS.union(dir(options.get("base") or app.Task))
+    with about(name):
+        for key in for_task:
+            if key not in known:
+                raise ScheduleError(f"{key!r} is not an option.{did_you_mean(key, NAMES | known)}")
+        header = (
+            head_from_fun(function, bound=bool(options.get("bind"))) if options.get("typing", True) else None
+        )
+        return checked(name, name, own, calls.parameters_of_function(header)), for_task
+
+
+def from_row(app: Celery, row: Mapping[str, Any]) -> Declaration:
+    if not isinstance(row, Mapping) or "name" not in row:
+        raise ScheduleError(f"Each row must be a mapping with the task's name as 'name', not {quoted(row)}.")
+    options = dict(row)
+    task, slug = options.pop("name"), options.pop("slug", None)
+    task = getattr(task, "name", task)
+    name = task if slug is None else f"{task}:{slug}"
+    with about(name):
+        if isinstance(options.get("every"), str):
+            raise ScheduleError(
+                f"every must be a number of seconds or a timedelta, not the text {options['every']!r}"
+            )
+        return checked(name, task, options, parameters_for(app, task))
+
+
+def on_task(app: Celery, task: str, schedules: Any) -> list[Declaration]:
+    """From a list of `Schedule`, or a mapping of slugs to options."""
+    with about(task):
+        parameters = parameters_for(app, task)
+        pairs = _slugs_and_options(schedules)
+    declarations: dict[str, Declaration] = {}
+    for slug, options in pairs:
+        name = f"{task}:{str(slug).strip()}"
+        with about(name):
+            values.text("the slug", slug)
+            if name in declarations:
+                raise ScheduleError("the slug is used twice")
+            options = ON_TASK_DEFAULTS | values.mapping("the entry", options)
+            declarations[name] = checked(name, task, options, parameters)
+    return list(declarations.values())
+
+
+def _slugs_and_options(schedules: Any) -> list[tuple[Any, Any]]:
+    if isinstance(schedules, Mapping):
+        return list(schedules.items())
+    pairs: list[tuple[Any, Any]] = []
+    for each in schedules if isinstance(schedules, list | tuple) else [schedules] if schedules else []:
+        if isinstance(each, Schedule):
+            pairs.append((each.slug, dict(each.options)))
+        elif isinstance(each, Mapping) and "slug" in each:
+            pairs.append((each["slug"], {key: value for key, value in each.items() if key != "slug"}))
+        else:
+            raise ScheduleError(
+                f"schedules must list Schedule objects or map slugs to options, not {quoted(each)}"
+            )
+    return pairs

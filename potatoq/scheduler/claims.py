@@ -1,0 +1,80 @@
+"""Where an app's schedule state is kept: in its broker, unless that has no place for it."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TYPE_CHECKING
+
+from potatoq.brokers import open_broker
+from potatoq.brokers.ports import Broker, BrokerConfig
+from potatoq.brokers.ports.schedules import ScheduleStore
+from potatoq.exceptions import ImproperlyConfigured
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+CLOCK_CHECK_SECONDS = 60.0
+NO_STORE = (
+    "This broker has nowhere to record which periodic runs were sent. "
+    "Set beat_store_url to a Redis, PostgreSQL or SQLite URL, or run a single `potatoq beat`."
+)
+
+
+def namespace_of(app: Celery) -> str:
+    return str(app.conf.beat_namespace or app.conf.task_default_queue)
+
+
+class Claims:
+    """Connects on first use. `alone` lets a lone `potatoq beat` fall back on a file of its own."""
+
+    def __init__(self, app: Celery, namespace: str | None = None, alone: bool = False) -> None:
+        self.namespace = namespace or namespace_of(app)
+        self.shared = True  # whether workers can reach the store, and so report on runs
+        self._broker: Broker = app.broker
+        self._own_broker: Broker | None = None
+        self._clock_offset, self._clock_checked = 0.0, -CLOCK_CHECK_SECONDS
+        self._store = self._broker.schedules(self.namespace)
+        if self._store is not None:
+            return
+        if url := app.conf.beat_store_url:
+            self._open_beside(app, url)
+        elif alone:
+            self.shared = False
+            self._open_beside(app, f"sqlite:///{os.path.abspath(app.conf.beat_schedule_filename)}.sqlite3")
+
+    def _open_beside(self, app: Celery, url: str) -> None:
+        from potatoq.scheduler.relay import RelayedStore
+
+        self._broker = self._own_broker = open_broker(BrokerConfig(url))
+        store = self._broker.schedules(self.namespace)
+        if store is None:
+            raise ImproperlyConfigured(
+                f"beat_store_url must name Redis, PostgreSQL, SQLite or RabbitMQ, not {self._broker.url}."
+            )
+        self._store = RelayedStore(store, app.broker.queues)
+
+    @property
+    def exist(self) -> bool:
+        return self._store is not None
+
+    @property
+    def store(self) -> ScheduleStore:
+        if self._store is None:
+            raise ImproperlyConfigured(NO_STORE)
+        return self._store
+
+    def now(self) -> float:
+        """The store's clock, read now and then and carried forward in between."""
+        elapsed = time.monotonic()
+        if elapsed - self._clock_checked >= CLOCK_CHECK_SECONDS:
+            now = self._broker.now()
+            self._clock_checked = elapsed = time.monotonic()
+            self._clock_offset = now - elapsed
+        return elapsed + self._clock_offset
+
+    def close(self) -> None:
+        if self._store is not None:
+            self._store.close()
+        if self._own_broker is not None:
+            self._own_broker.close()

@@ -1,0 +1,61 @@
+"""An entry's history: one line for each run, rewritten when the run ends, and one for each skip."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from potatoq.brokers.ports.schedules import Note
+from potatoq.scheduler.decision import Decision
+from potatoq.scheduler.state import FORMAT
+
+REASON_LIMIT = 500
+
+
+class Line(msgspec.Struct, omit_defaults=True, gc=False):
+    format: int
+    fire: float
+    outcome: str  # SENT, SKIPPED, UNCERTAIN, or the state in which the run ended
+    duration: float | None = None
+    reason: str | None = None
+    worker: str | None = None
+    count: int = 1
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Line).decode
+
+
+def note(key: str, run_id: str, at: float, line: Line) -> Note:
+    return Note(key, run_id, at, _encode(line))
+
+
+def notes_of(key: str, decision: Decision, now: float) -> list[Note]:
+    """Dated by when they happened, not by their fire, so that a backfill's lines do not expire at once."""
+    notes = [
+        note(
+            key,
+            f"skip:{skip.fire}",
+            now,
+            Line(FORMAT, skip.fire, "SKIPPED", None, skip.reason, None, skip.count),
+        )
+        for skip in decision.skips
+    ]
+    notes += [note(key, send.id, now, Line(FORMAT, send.fire, "SENT")) for send in decision.sends]
+    return notes
+
+
+def uncertain(sent: Note) -> Note:
+    line = _decode(sent.value)
+    if line.outcome == "SENT":
+        line.outcome, line.reason = "UNCERTAIN", "the broker failed while it was being sent"
+    return note(sent.entry, sent.id, sent.at, line)
+
+
+def read(notes: Iterable[Note]) -> Iterator[tuple[Note, Line]]:
+    for each in notes:
+        try:
+            yield each, _decode(each.value)
+        except ValueError as error:
+            yield each, Line(FORMAT, each.at, "UNREADABLE", reason=str(error))

@@ -1,0 +1,120 @@
+"""What the broker keeps about an entry. It is JSON with a format version, and never names code to load."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from potatoq.app.entries.model import Entry
+from potatoq.exceptions import ScheduleError
+
+FORMAT = 1
+
+
+class Run(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    fire: float
+    id: str | None = None  # None: derived from the entry and the fire
+
+
+class Active(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """The one run that an entry with `overlap=False` has under way."""
+
+    id: str
+    since: float  # when it started, or from when it should be in its queue
+    worker: str | None = None  # None while it waits
+    retries: int = 0
+
+
+class Pause(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    cause: Literal["operator", "invalid", "owner", "failures"]
+    reason: str
+    definition: str = ""  # the fingerprint in force at the time
+
+
+class State(msgspec.Struct, omit_defaults=True, gc=False):
+    """Change it with `evolve`: the mirror shares these objects."""
+
+    format: int
+    name: str
+    task: str
+
+    cursor: float | None = None  # every fire up to here is dealt with
+    last_sent: float | None = None
+    definition: str = ""  # the fingerprint of the declaration in force
+    timing: str = ""  # the fingerprint of the timetable that the cursor follows
+
+    active: Active | None = None
+    held: float | None = None  # a fire that waits for the active run, or for a Celery beat to send it
+    held_since: float = 0.0
+    backlog: tuple[Run, ...] = ()  # missed or requested runs that wait their turn, and are never replaced
+
+    added: Entry | None = None  # the definition of an entry added at run time
+    edits: dict[str, Any] | None = None  # an operator's fields, laid over the definition in code
+    changed_by: str | None = None
+    pause: Pause | None = None
+    archived: bool = False
+
+    failures: int = 0  # in a row
+    unreported_failure: str | None = None
+    overdue: bool = False  # reported, and not over yet
+    skipped: int = 0
+    dropped: int = 0
+
+    beat_seen: float | None = None  # when a Celery beat last sent this entry; the entry stands down
+    undeclared_since: float | None = None
+    claim: str | None = None  # tells whose commit this was, where the messages go out after it
+
+
+class ArchivedTask(msgspec.Struct):
+    format: int
+    task: str
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Unreadable(ScheduleError):
+    """A stored record is damaged, or comes from a later release."""
+
+
+evolve = msgspec.structs.replace
+encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(State).decode
+
+
+def blank(name: str, task: str) -> State:
+    return State(FORMAT, name, task)
+
+
+def decode(value: bytes) -> State:
+    try:
+        state = _decode(value)
+    except (ValueError, RecursionError) as error:
+        check_format(value)
+        raise Unreadable(f"its stored state cannot be read: {error}") from error
+    if state.format != FORMAT:
+        check_format(value)
+    return state
+
+
+def check_format(value: bytes) -> None:
+    try:
+        found = msgspec.json.decode(value, type=_Versioned).format
+    except (ValueError, RecursionError):
+        return
+    if found != FORMAT:
+        raise Unreadable(f"it is stored in format {found}, and this release reads format {FORMAT}")
+
+
+def task_key(task: str) -> str:
+    return f"task:{task}"
+
+
+def is_task_key(key: str) -> bool:
+    return key.startswith("task:")
+
+
+def is_entry_key(key: str) -> bool:
+    return key.startswith("entry:")
