@@ -30,8 +30,8 @@ def sql(url, statement, parameters=None):
         return cursor.fetchall() if cursor.description else None
 
 
-@pytest.fixture
-def postgres_url():
+@contextlib.contextmanager
+def new_database():
     name = f"potatoq_test_{uuid.uuid4().hex}"
     try:
         sql(SERVER_URL, f"CREATE DATABASE {name} TEMPLATE template0")
@@ -39,6 +39,24 @@ def postgres_url():
         missing_server("PostgreSQL")
     yield urlsplit(SERVER_URL)._replace(path=f"/{name}").geturl()
     sql(SERVER_URL, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def postgres_url():
+    with new_database() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def shared_postgres_database():
+    with new_database() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_schema_url(shared_postgres_database):
+    """An empty schema, which is much cheaper to make than a database."""
+    return f"{shared_postgres_database}?schema=test_{uuid.uuid4().hex}"
 
 
 def find_program(name):

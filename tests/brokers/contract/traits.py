@@ -1,0 +1,31 @@
+"""What the brokers differ in. A test that needs a trait runs on the brokers that have it."""
+
+import pytest
+
+TRAITS = {
+    "connection": "has a server to lose",
+    "ledger": "others can see what a consumer holds, and settle it",
+    "start_notes": "a consumer can tell the broker what it starts",
+    "parks_on_send": "a message due later is not handed out first",
+    "counts_parked": "parked messages are counted, purged and put back by queue",
+    "highest_first": "a higher priority number is served sooner",
+    "history": "keeps the notes of schedules",
+}
+
+LACKS = {
+    "memory": {"connection", "highest_first"},
+    "sqlite": {"connection", "start_notes"},
+    "postgres": {"start_notes"},
+    "redis": {"parks_on_send", "highest_first"},
+    "amqp": {"parks_on_send", "history"},
+}
+
+
+def has(kind, trait):
+    assert trait in TRAITS
+    return trait not in LACKS[kind]
+
+
+def needs(*traits):
+    kinds = [kind for kind in LACKS if all(has(kind, trait) for trait in traits)]
+    return pytest.mark.parametrize("kind", kinds, indirect=True)
