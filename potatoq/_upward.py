@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import os
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
@@ -12,10 +13,30 @@ if TYPE_CHECKING:
 def default_app() -> Celery:
     from potatoq.app import Celery
 
-    return Celery("default", set_as_current=False)
+    app = Celery("default", set_as_current=False, fixups=[])
+    app.config_from_object(os.environ.get("CELERY_CONFIG_MODULE") or "celeryconfig", silent=True)
+    return app
 
 
 def schedules_of(app: Celery) -> Schedules:
     from potatoq.scheduler.api import Schedules
 
     return Schedules(app)
+
+
+def worker_class() -> Any:
+    from potatoq.worker import Worker
+
+    return Worker
+
+
+def embedded_worker_class() -> Any:
+    from potatoq.worker import WorkController
+
+    return WorkController
+
+
+def run_command(app: Celery, argv: list[str] | None) -> int:
+    from potatoq.cli.main import run
+
+    return run(argv, app)

@@ -1,0 +1,322 @@
+"""The app."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime, tzinfo
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from potatoq import _state, _upward, canvas
+from potatoq.app import annotations as task_annotations
+from potatoq.app.catalog import TaskCatalog
+from potatoq.app.outbox import in_bulk
+from potatoq.app.periodic import PeriodicDeclarations
+from potatoq.app.publisher import Publisher
+from potatoq.app.settings import Settings
+from potatoq.app.storage import Storage
+from potatoq.exceptions import ImproperlyConfigured
+from potatoq.loaders import get_loader_cls
+from potatoq.utils import cached_property, uuid
+from potatoq.utils.dispatch import Signal
+from potatoq.utils.imports import symbol_by_name
+
+if TYPE_CHECKING:
+    from potatoq.app.task import Task
+    from potatoq.result import AsyncResult
+
+_apps: weakref.WeakSet[Celery] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for app in list(_apps):
+        app._thread = threading.local()
+        vars(app).pop("oid", None)
+        vars(app).pop("amqp", None)  # its pools hold the parent's sockets
+        app.on_after_fork.send(app)
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+class Celery(TaskCatalog, Storage, PeriodicDeclarations):
+    """An application, with Celery's defaults: RabbitMQ on this machine, and no result store."""
+
+    own_defaults: ClassVar[dict[str, Any]] = {}
+    amqp_cls: Any = "potatoq.app.amqp:AMQP"
+    control_cls: Any = "potatoq.app.control:Control"
+    events_cls: Any = "potatoq.events:Events"
+    loader_cls: Any = None
+    log_cls: Any = "potatoq.app.log:Logging"
+    task_cls: Any = "potatoq.app.task:Task"
+
+    def __init__(
+        self,
+        main: str | None = None,
+        loader: Any = None,
+        backend: Any = None,
+        amqp: Any = None,
+        events: Any = None,
+        log: Any = None,
+        control: Any = None,
+        set_as_current: bool = True,
+        tasks: Any = None,
+        broker: Any = None,
+        include: Any = None,
+        changes: Mapping[str, Any] | None = None,
+        config_source: Any = None,
+        fixups: Iterable[Any] | None = None,
+        task_cls: Any = None,
+        autofinalize: bool = True,
+        namespace: str | None = None,
+        strict_typing: bool = True,
+        config_source_silent: bool = False,
+        **settings: Any,
+    ) -> None:
+        TaskCatalog.__init__(self, tasks, autofinalize)
+        Storage.__init__(self, None if isinstance(backend, str) else backend)
+        PeriodicDeclarations.__init__(self)
+        self.main, self.namespace, self.strict_typing = main, namespace, strict_typing
+        self.set_as_current = set_as_current
+        self._custom_task_cls_used = task_cls is not None or self.task_cls != Celery.task_cls
+        classes = {"loader": loader, "amqp": amqp, "events": events, "log": log, "control": control}
+        vars(self).update({f"{part}_cls": cls for part, cls in (classes | {"task": task_cls}).items() if cls})
+        self.steps: defaultdict[str, set[Any]] = defaultdict(set)
+        self.user_options: defaultdict[str, set[Any]] = defaultdict(set)
+        self.on_after_configure = Signal(name="app.on_after_configure")
+        self.on_after_fork = Signal(name="app.on_after_fork")
+        if not hasattr(self, "on_configure"):  # a subclass may make it a method
+            self.on_configure: Any = Signal(name="app.on_configure")
+        self._thread = threading.local()
+
+        self.conf = Settings(self.own_defaults, self._configured)
+        self.conf.set_source(config_source, namespace=namespace, silent=config_source_silent)
+        self.conf.add_defaults(self._before_configure)
+        given = {
+            "broker_url": broker,
+            "include": include,
+            "result_backend": isinstance(backend, str) and backend,
+        }
+        self.conf.changes.update({name: value for name, value in given.items() if value}, **settings)
+        self.conf.changes.update(changes or {})
+        self.publisher = Publisher(self)
+
+        _apps.add(self)
+        if set_as_current:
+            self.set_current()
+        if fixups is None:
+            fixups = ["potatoq.fixups.django:fixup"] if os.environ.get("DJANGO_SETTINGS_MODULE") else []
+        self._fixups = [installed for fixup in fixups if (installed := symbol_by_name(fixup)(self))]
+        self.on_init()
+
+    def __class_getitem__(cls, parameters: object) -> type[Self]:
+        return cls
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.main or '__main__'} at {id(self):#x}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_app, (type(self), self.main, self.conf.without_defaults())
+
+    def on_init(self) -> None:
+        """Called at the end of `__init__`."""
+
+    def close(self) -> None:
+        self.disconnect()
+
+    def set_current(self) -> None:
+        _state.set_current_app(self)
+
+    def set_default(self) -> None:
+        _state.set_default_app(self)
+
+    # Settings
+
+    @property
+    def configured(self) -> bool:
+        return self.conf.loaded
+
+    def config_from_object(
+        self, obj: Any, silent: bool = False, force: bool = False, namespace: str | None = None
+    ) -> None:
+        """Take settings from an object, a mapping or the dotted name of one, when they are first read."""
+        self.namespace = namespace or self.namespace
+        self.conf.set_source(obj, namespace=self.namespace, silent=silent)
+        if force or self.configured:
+            self.conf.reload()
+
+    def config_from_envvar(self, variable_name: str, silent: bool = False, force: bool = False) -> None:
+        if module := os.environ.get(variable_name):
+            self.config_from_object(module, silent=silent, force=force)
+        elif not silent:
+            raise ImproperlyConfigured(
+                f"The environment variable {variable_name!r} is not set. It should name a settings module."
+            )
+
+    def config_from_cmdline(self, argv: Iterable[str], namespace: str = "celery") -> None:
+        """Set settings from words such as `worker.concurrency=4`."""
+        for word in argv:
+            key, equals, value = word.partition("=")
+            if not equals:
+                raise ImproperlyConfigured(f"{word!r} is not a setting. Write it as name=value.")
+            self.conf[key.lower().removeprefix(f"{namespace}.").lstrip(".").replace(".", "_")] = value
+
+    def add_defaults(self, fun: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> None:
+        self.conf.add_defaults(fun)
+
+    def either(self, default_key: str, *defaults: Any) -> Any:
+        return next((value for value in defaults if value is not None), self.conf.get(default_key))
+
+    def _before_configure(self) -> Mapping[str, Any]:
+        if isinstance(self.on_configure, Signal):
+            self._announce(self.on_configure)
+        else:
+            self.on_configure()
+        source = self.loader.read_configuration() or {}
+        return source if isinstance(source, Mapping) else {key: getattr(source, key) for key in dir(source)}
+
+    def _configured(self, conf: Settings) -> None:
+        conf.get("imports")  # runs `_before_configure`, which must come first
+        self._announce(self.on_after_configure, source=conf)
+
+    def _announce(self, signal: Signal, **arguments: Any) -> None:
+        """Handlers declare periodic runs here, so an error in one must not pass for an empty schedule."""
+        for _, response in signal.send(self, **arguments):
+            if isinstance(response, Exception):
+                self.handler_errors.append(response)
+
+    @cached_property
+    def handler_errors(self) -> list[Exception]:
+        return []
+
+    @cached_property
+    def annotations(self) -> Any:
+        return task_annotations.prepare(self.conf.task_annotations)
+
+    @property
+    def timezone(self) -> tzinfo:
+        from potatoq.utils.time import timezone
+
+        conf = self.conf
+        return (
+            timezone.get_timezone(conf.timezone or "UTC")
+            if conf.timezone or conf.enable_utc
+            else timezone.local
+        )
+
+    def uses_utc_timezone(self) -> bool:
+        return str(self.timezone) == "UTC"
+
+    def now(self) -> datetime:
+        return datetime.now(UTC).astimezone(self.timezone)
+
+    # Sending
+
+    def send_task(
+        self,
+        name: str,
+        args: Any = None,
+        kwargs: Any = None,
+        countdown: float | None = None,
+        eta: datetime | None = None,
+        task_id: str | None = None,
+        *,
+        task_type: Task | None = None,
+        **options: Any,
+    ) -> AsyncResult:
+        """Send a call by name. Takes the options of `apply_async`."""
+        if countdown is not None or eta or task_id:
+            options.update(countdown=countdown, eta=eta, task_id=task_id)
+        result: AsyncResult = self.publisher.send(name, args or (), kwargs or {}, task_type, options)
+        return result
+
+    def bulk(self) -> AbstractContextManager[None]:
+        """Calls sent inside this block share round trips. The broker has them all once it ends."""
+        return in_bulk(self.publisher.outbox)
+
+    def signature(self, *args: Any, **kwargs: Any) -> canvas.Signature:
+        return canvas.signature(*args, **kwargs | {"app": self})
+
+    def select_queues(self, queues: str | Iterable[str] | None = None) -> None:
+        self.publisher.queues.select(queues)
+
+    @cached_property
+    def oid(self) -> str:
+        return uuid()
+
+    @property
+    def thread_oid(self) -> str:
+        state = vars(self._thread)
+        return state.get("oid") or state.setdefault("oid", uuid())  # type: ignore[no-any-return]
+
+    @property
+    def current_task(self) -> Task | None:
+        return _state.get_current_task()
+
+    @property
+    def current_worker_task(self) -> Task | None:
+        return _state.get_current_worker_task()
+
+    # Parts, each made on first use. A project may assign its own.
+
+    def subclass_with_self(
+        self, Class: Any, name: str | None = None, attribute: str = "app", **kw: Any
+    ) -> Any:
+        cls = symbol_by_name(Class)
+        members = {attribute: self, "__module__": cls.__module__, "__doc__": cls.__doc__}
+        return type(name or cls.__name__, (cls,), members | kw)
+
+    def create_task_cls(self) -> Any:
+        return self.subclass_with_self(self.task_cls, "Task", "_app", abstract=True, __bound__=False)
+
+    Task: Any = cached_property(lambda self: self.create_task_cls())
+    AsyncResult: Any = cached_property(lambda self: self.subclass_with_self("potatoq.result:AsyncResult"))
+    GroupResult: Any = cached_property(lambda self: self.subclass_with_self("potatoq.result:GroupResult"))
+    ResultSet: Any = cached_property(lambda self: self.subclass_with_self("potatoq.result:ResultSet"))
+    Worker: Any = cached_property(lambda self: self.subclass_with_self(_upward.worker_class()))
+    WorkController: Any = cached_property(
+        lambda self: self.subclass_with_self(_upward.embedded_worker_class())
+    )
+    amqp: Any = cached_property(lambda self: symbol_by_name(self.amqp_cls)(app=self))
+    control: Any = cached_property(lambda self: symbol_by_name(self.control_cls)(app=self))
+    events: Any = cached_property(lambda self: symbol_by_name(self.events_cls)(app=self))
+    log: Any = cached_property(lambda self: symbol_by_name(self.log_cls)(app=self))
+
+    @cached_property
+    def loader(self) -> Any:
+        return get_loader_cls(self.loader_cls or os.environ.get("CELERY_LOADER") or "app")(app=self)
+
+    # Commands
+
+    def start(self, argv: list[str] | None = None) -> int:
+        """Run the `potatoq` command on this app, and return its exit status."""
+        return _upward.run_command(self, argv)
+
+    def worker_main(self, argv: list[str] | None = None) -> None:
+        if argv is not None and "worker" not in argv:
+            raise ValueError(
+                "The worker sub-command must be specified in argv.\nUse app.start() for other commands."
+            )
+        self.start(argv)
+
+    def bugreport(self) -> str:
+        from potatoq.app.report import describe
+
+        return describe(self)
+
+    def setup_security(self, *args: Any, **kwargs: Any) -> None:
+        raise ImproperlyConfigured("potatoq does not support message signing (setup_security).")
+
+
+def _restore_app(cls: type[Celery], main: str | None, settings: dict[str, Any]) -> Celery:
+    return cls(main, set_as_current=False, changes=settings)

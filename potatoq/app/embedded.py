@@ -1,0 +1,37 @@
+"""The app for a new project, which needs no server."""
+
+from __future__ import annotations
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from potatoq.app.base import Celery
+from potatoq.brokers import kind_of
+
+
+class Potatoq(Celery):
+    """`Celery` with other defaults: the broker is a SQLite file, and results go where the broker is."""
+
+    own_defaults = {"beat_first_look_back": 60.0}  # noqa: RUF012
+
+    def __init__(self, main: str | None = None, *args: Any, **kwargs: Any) -> None:
+        # Beside the module that makes the app, so that processes started anywhere share one file.
+        frame = sys._getframe(1)
+        while frame.f_locals.get("self") is self and frame.f_back:
+            frame = frame.f_back
+        module_file = frame.f_globals.get("__file__")
+        folder = Path(module_file).resolve().parent if module_file else Path.cwd()
+        # A module run as a script passes "__main__", and its own name once a worker imports it.
+        is_named = main and main not in (frame.f_globals.get("__name__"), "__main__")
+        name = main if is_named else Path(module_file or "potatoq").stem.replace("__init__", folder.name)
+        self._embedded_url = "sqlite:///" + str(folder / (re.sub(r"[^\w.-]", "_", str(name)) + ".sqlite3"))
+        super().__init__(main, *args, **kwargs)
+
+    def _default_broker_url(self) -> str:
+        return self._embedded_url
+
+    def _default_result_backend(self) -> str | None:
+        url = self.broker_url(write=True)
+        return {"amqp": "rpc://", "memory": "cache+memory://", "kombu": None}.get(kind_of(url), url)

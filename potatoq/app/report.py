@@ -1,0 +1,27 @@
+"""What `potatoq report` prints."""
+
+from __future__ import annotations
+
+import platform
+from importlib import metadata
+from typing import TYPE_CHECKING
+
+from potatoq._version import __version__
+from potatoq.brokers import kind_of
+from potatoq.utils.imports import qualname
+from potatoq.utils.urls import redact
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+
+def describe(app: Celery) -> str:
+    results = app.backend_cls or "disabled"
+    return (
+        f"\nsoftware -> potatoq:{__version__} kombu:{metadata.version('kombu')} py:{platform.python_version()}\n"
+        f"platform -> system:{platform.system()} arch:{platform.machine()} "
+        f"kernel version:{platform.release()} imp:{platform.python_implementation()}\n"
+        f"loader   -> {qualname(app.loader)}\n"
+        f"settings -> transport:{kind_of(app.broker_url())} results:{redact(str(results))}\n\n"
+        f"{app.conf.humanize()}\n"
+    )

@@ -1,0 +1,263 @@
+"""Runs one task from start to stored outcome, for every pool and for eager calls."""
+
+from __future__ import annotations
+
+import logging
+import os
+import traceback
+from collections.abc import Callable
+from time import perf_counter
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from potatoq import signals
+from potatoq._state import current_call
+from potatoq.app import coroutines
+from potatoq.app.context import Context
+from potatoq.canvas.continuation import send_followers
+from potatoq.exceptions import Ignore, Reject, Retry
+from potatoq.states import FAILURE, IGNORED, REJECTED, RETRY, SUCCESS
+from potatoq.utils.einfo import ExceptionInfo
+from potatoq.utils.saferepr import saferepr
+
+if TYPE_CHECKING:
+    from potatoq.app.task import Task
+
+logger = logging.getLogger("celery.app.trace")
+
+# Projects replace these to change the log lines.
+LOG_RECEIVED = "Task %(name)s[%(id)s] received"
+LOG_SUCCESS = "Task %(name)s[%(id)s] succeeded in %(runtime)ss: %(return_value)s"
+LOG_FAILURE = LOG_INTERNAL_ERROR = "Task %(name)s[%(id)s] %(description)s: %(exc)s"
+LOG_IGNORED = "Task %(name)s[%(id)s] %(description)s"
+LOG_REJECTED = "Task %(name)s[%(id)s] %(exc)s"
+LOG_RETRY = "Task %(name)s[%(id)s] retry: %(exc)s"
+
+
+class Outcome(msgspec.Struct, gc=False):
+    state: str
+    value: Any  # what the task returned or raised
+    runtime: float
+    einfo: ExceptionInfo | None = None
+    unstored: bytes | None = None  # an encoded result that the caller must store
+
+
+def task_has_custom(task: object, attr: str) -> bool:
+    """Whether anything but the base Task defines the attribute."""
+    owners = (each for each in (task, *type(task).__mro__) if attr in vars(each))
+    owner = next(owners, None)
+    return owner is not None and getattr(owner, "__module__", None) != "potatoq.app.task"
+
+
+def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+class Tracer:
+    """Holds what can be worked out once for a task.
+
+    `persist` makes each write to storage; a worker's keeps trying through an outage. With `defer`, a plain
+    result that no hook could look for is left to the caller, to be stored with the rest of its batch.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        *,
+        eager: bool = False,
+        propagate: bool = False,
+        defer: bool = False,
+        persist: Callable[..., Any] = _call,
+    ) -> None:
+        self.task = task
+        self.app = task.app
+        self.backend = task.backend
+        self.eager = eager
+        self.propagate = propagate
+        self.persist = persist
+        self._custom_call = task_has_custom(task, "__call__")
+        self._loader_hooks = self.app.loader.has_task_hooks
+        self._prepares = self._loader_hooks or task.track_started or task_has_custom(task, "before_start")
+        self._has_hooks = task_has_custom(task, "on_success") or task_has_custom(task, "after_return")
+        self._stores = type(self.backend).__name__ != "DisabledBackend" and (
+            not eager or bool(task.store_eager_result)
+        )
+        self._defers = defer and getattr(self.backend, "batches", False) and not self._has_hooks
+
+    def run(self, request: Context) -> Outcome:
+        token = current_call.set((self.task, request, current_call.get()))
+        started = perf_counter()
+        try:
+            try:
+                value = self.begin(request)
+                if type(value) is CoroutineType:
+                    value = coroutines.finish(value)
+            except BaseException as error:
+                return self.raised(request, error, perf_counter() - started)
+            return self.returned(request, value, perf_counter() - started)
+        finally:
+            current_call.reset(token)
+
+    def begin(self, request: Context) -> Any:
+        """Announce the task and call it. An `async def` task gives its coroutine."""
+        task = self.task
+        if signals.task_prerun.receivers:
+            signals.task_prerun.send(task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs)
+        if self._prepares:
+            self._prepare(request)
+        if self._custom_call:
+            request.in_custom_call = True
+            return task(*request.args, **request.kwargs)
+        return task.run(*request.args, **request.kwargs)
+
+    def _prepare(self, request: Context) -> None:
+        self.app.loader.on_task_init(request.id, self.task)
+        if self.task.track_started and not self.eager and self._wants_result(request):
+            meta = {"pid": os.getpid(), "hostname": request.hostname}
+            self.persist(self.backend.store_result, request.id, meta, "STARTED", request=request)
+        self.task.before_start(request.id, request.args, request.kwargs)
+
+    def returned(self, request: Context, value: Any, runtime: float) -> Outcome:
+        outcome = Outcome(SUCCESS, value, runtime)
+        try:
+            if request.chain or request.callbacks:
+                with self.app.publisher.patiently():
+                    send_followers(self.app, request, value)
+            if self._stores or request.chord:
+                self._store_success(request, outcome)
+        except Exception as error:  # the result or a follower cannot be encoded
+            return self.raised(request, error, runtime)
+        if self._has_hooks:
+            self._hook(request, self.task.on_success, value, request.id, request.args, request.kwargs)
+        if signals.task_success.receivers:
+            signals.task_success.send(self.task, result=value, runtime=runtime)
+        if logger.isEnabledFor(logging.INFO):
+            shown = saferepr(value, self.task.resultrepr_maxsize)
+            self._log(logging.INFO, LOG_SUCCESS, request, runtime=runtime, return_value=shown)
+        if self._has_hooks or self._loader_hooks or signals.task_postrun.receivers:
+            self._end(request, outcome)
+        return outcome
+
+    def _store_success(self, request: Context, outcome: Outcome) -> None:
+        wanted = self._wants_result(request)
+        if self._defers and not (request.chord or signals.task_success.receivers or signals.task_postrun.receivers):
+            if wanted:
+                outcome.unstored = self.backend.encode_success(request.id, outcome.value, request)
+        elif wanted or request.chord:
+            self.persist(self.backend.mark_as_done, request.id, outcome.value, request, wanted)
+
+    def _wants_result(self, request: Context) -> bool:
+        ignored = vars(request).get("ignore_result")
+        return self._stores and not (self.task.ignore_result if ignored is None else ignored)
+
+    def _wants_error(self, request: Context) -> bool:
+        return self._wants_result(request) or (self._stores and bool(self.task.store_errors_even_if_ignored))
+
+    def raised(self, request: Context, error: BaseException, runtime: float) -> Outcome:
+        if not isinstance(error, Exception) and (self.eager or isinstance(error, SystemExit | KeyboardInterrupt)):
+            raise error
+        outcome = Outcome(FAILURE, error, runtime, ExceptionInfo((type(error), error, error.__traceback__)))
+        if isinstance(error, Ignore):
+            outcome.state = IGNORED
+            self._log(logging.INFO, LOG_IGNORED, request, description="ignored")
+        elif isinstance(error, Reject):
+            outcome.state = REJECTED
+            self._log(logging.WARNING, LOG_REJECTED, request, exc=repr(error))
+        elif isinstance(error, Retry):
+            outcome.state = RETRY
+            self._retried(request, error, outcome)
+        elif self.propagate:
+            self._postrun(request, None, None)
+            raise error
+        else:
+            self._failed(request, error, outcome)
+        self._end(request, outcome)
+        if not self.eager:
+            _release_frames(error)
+        return outcome
+
+    def _retried(self, request: Context, retry: Retry, outcome: Outcome) -> None:
+        einfo = outcome.einfo
+        assert einfo is not None
+        if self._wants_error(request):
+            self.persist(self.backend.mark_as_retry, request.id, retry.exc or retry, einfo.traceback, request)
+        self._hook(request, self.task.on_retry, retry.exc, request.id, request.args, request.kwargs, einfo)
+        signals.task_retry.send(self.task, request=request, reason=retry, einfo=einfo)
+        self._log(logging.INFO, LOG_RETRY, request, exc=str(retry))
+
+    def _failed(self, request: Context, error: BaseException, outcome: Outcome) -> None:
+        task, einfo = self.task, outcome.einfo
+        assert einfo is not None
+        stored = self._wants_error(request)
+        if stored or request.errbacks or request.chord or request.chain:
+            with self.app.publisher.patiently():
+                mark = self.backend.mark_as_failure
+                self._hook(request, self.persist, mark, request.id, error, einfo.traceback, request, stored)
+        self._hook(request, task.on_failure, error, request.id, request.args, request.kwargs, einfo)
+        signals.task_failure.send(
+            task,
+            task_id=request.id,
+            exception=error,
+            args=request.args,
+            kwargs=request.kwargs,
+            traceback=error.__traceback__,
+            einfo=einfo,
+        )
+        if isinstance(error, task.throws):
+            self._log(logging.INFO, LOG_FAILURE, request, description="raised expected", exc=saferepr(error))
+        else:
+            self._log(logging.ERROR, LOG_FAILURE, request, error, description="raised unexpected", exc=saferepr(error))
+
+    def _end(self, request: Context, outcome: Outcome) -> None:
+        state, value = outcome.state, outcome.value
+        if state in (SUCCESS, FAILURE):
+            hook = self.task.after_return
+            self._hook(request, hook, state, value, request.id, request.args, request.kwargs, outcome.einfo)
+        self._postrun(request, state, value)
+        if self._loader_hooks and not self.eager:
+            self._hook(request, self.app.loader.on_process_cleanup)
+
+    def _postrun(self, request: Context, state: str | None, value: Any) -> None:
+        task, args, kwargs = self.task, request.args, request.kwargs
+        signals.task_postrun.send(
+            task, task_id=request.id, task=task, args=args, kwargs=kwargs, retval=value, state=state
+        )
+
+    def _hook(self, request: Context, hook: Callable[..., Any], *args: Any) -> None:
+        """The outcome stands whatever a hook does."""
+        try:
+            if type(value := hook(*args)) is CoroutineType:
+                coroutines.finish(value)
+        except Exception as error:
+            if self.eager:
+                raise
+            self._log(logging.CRITICAL, LOG_INTERNAL_ERROR, request, error, description="INTERNAL ERROR", exc=repr(error))
+            einfo = ExceptionInfo(internal=True)
+            signals.task_internal_error.send(
+                self.task,
+                task_id=request.id,
+                args=request.args,
+                kwargs=request.kwargs,
+                request=vars(request),
+                exception=error,
+                traceback=einfo.traceback,
+                einfo=einfo,
+            )
+
+    def _log(self, level: int, line: str, request: Context, error: BaseException | None = None, **data: Any) -> None:
+        if logger.isEnabledFor(level):
+            data.update(id=request.id, name=request.shadow or self.task.name, hostname=request.hostname)
+            data.update(args=request.get("argsrepr"), kwargs=request.get("kwargsrepr"))
+            logger.log(level, line, data, exc_info=error, extra={"data": data})
+
+
+def _release_frames(error: BaseException | None) -> None:
+    """Free a failed task's variables now. They sit in a cycle, and could wait long for the collector."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__
