@@ -1,0 +1,52 @@
+"""The classes that a result store of your own derives from."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from potatoq._state import get_current_task
+from potatoq.backends.core import Backend, unpickle_backend
+from potatoq.backends.keyvalue import KeyValueStoreBackend
+
+__all__ = [
+    "Backend",
+    "BaseBackend",
+    "BaseDictBackend",
+    "BaseKeyValueStoreBackend",
+    "DisabledBackend",
+    "KeyValueStoreBackend",
+    "SyncBackendMixin",
+    "get_current_task",
+    "unpickle_backend",
+]
+
+BaseBackend = BaseDictBackend = Backend
+BaseKeyValueStoreBackend = KeyValueStoreBackend
+
+
+class SyncBackendMixin:
+    """Celery mixes waiting in with this. Here every store can wait."""
+
+
+class DisabledBackend(Backend):
+    """What an app with no `result_backend` has."""
+
+    def store_result(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def ensure_chords_allowed(self) -> NoReturn:
+        raise NotImplementedError(
+            "Starting chords requires a result backend to be configured. A group followed by a task is a "
+            "chord too. Set result_backend to redis://..., postgresql://... or sqlite:///results.sqlite3."
+        )
+
+    def _is_disabled(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            "No result backend is configured.\n"
+            "Set result_backend to redis://..., postgresql://... or sqlite:///results.sqlite3."
+        )
+
+    _get_task_meta_for = _read_metas = _new_wait = _save_group = _restore_group = _is_disabled
+
+    def as_uri(self, include_password: bool = False) -> str:
+        return "disabled://"

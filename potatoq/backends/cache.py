@@ -1,0 +1,131 @@
+"""`cache+memory://`: results that every app in this process shares, for tests and embedded workers."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from potatoq import states
+from potatoq.backends.chords import DONE_SECONDS, Claim
+from potatoq.backends.native import NativeBackend
+from potatoq.exceptions import ImproperlyConfigured
+from potatoq.utils.urls import redact
+
+
+@dataclass
+class _Chord:
+    size: float = math.inf
+    added: int = 0
+    parts: dict[str, tuple[float, bytes]] = field(default_factory=dict)
+    holder: str | None = None
+    done: bool = False
+
+
+class _Shelf:
+    """Values with deadlines."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.items: dict[Any, tuple[float, Any]] = {}
+        self._sweep_at = 1024
+
+    def get(self, key: Any) -> Any:
+        deadline, value = self.items.get(key, (0, None))
+        return value if deadline > monotonic() else None
+
+    def put(self, key: Any, value: Any, lifetime: float | None) -> None:
+        with self.lock:
+            self.items[key] = (monotonic() + (lifetime or math.inf), value)
+            if len(self.items) >= self._sweep_at:
+                self.sweep()
+
+    def sweep(self) -> None:
+        with self.lock:
+            now = monotonic()
+            self.items = {key: item for key, item in self.items.items() if item[0] > now}
+            self._sweep_at = 2 * len(self.items) + 1024
+
+
+_shelf = _Shelf()
+os.register_at_fork(after_in_child=lambda: setattr(_shelf, "lock", threading.RLock()))
+
+
+class _Tally:
+    def __init__(self, lifetime: float | None) -> None:
+        self._lifetime = lifetime
+
+    def _chord(self, group_id: str) -> _Chord:
+        chord: _Chord = _shelf.get(("chord", group_id)) or _Chord()
+        _shelf.put(("chord", group_id), chord, DONE_SECONDS if chord.done else self._lifetime)
+        return chord
+
+    def set_size(self, group_id: str, size: int) -> None:
+        with _shelf.lock:
+            _shelf.put(("chord", group_id), _Chord(size), self._lifetime)
+
+    def grow(self, group_id: str) -> None:
+        with _shelf.lock:
+            self._chord(group_id).added += 1
+
+    def count(self, group_id: str, member: str, index: int | None, part: bytes) -> tuple[bool, bool]:
+        with _shelf.lock:
+            chord = self._chord(group_id)
+            if is_new := not chord.done and member not in chord.parts:
+                chord.parts[member] = (math.inf if index is None else index, part)
+            return is_new, len(chord.parts) >= chord.size + chord.added
+
+    def claim(self, group_id: str, token: str) -> Claim:
+        """The holder cannot die without the rest of us, so a second claimant has nothing to wait for."""
+        with _shelf.lock:
+            chord = self._chord(group_id)
+            chord.holder = chord.holder or token
+            return Claim.WON if chord.holder == token and not chord.done else Claim.DONE
+
+    def parts(self, group_id: str) -> list[bytes]:
+        with _shelf.lock:
+            return [part for _, part in sorted(self._chord(group_id).parts.values())]
+
+    def finish(self, group_id: str) -> None:
+        _shelf.put(("chord", group_id), _Chord(done=True), DONE_SECONDS)
+
+
+class CacheBackend(NativeBackend):
+    supports_autoexpire = True
+
+    def __init__(self, app: Any, expires: Any = None, backend: str | None = None, **kwargs: Any) -> None:
+        super().__init__(app, expires=expires, **kwargs)
+        self.backend = (self.url or backend or app.conf.cache_backend or "").partition("://")[0]
+        if self.backend.strip().lower() != "memory":
+            raise ImproperlyConfigured(
+                f"The cache backend {redact(self.backend)!r} is unknown: potatoq has only cache+memory://. "
+                "To share results between processes, use redis://, postgresql:// or sqlite:///."
+            )
+        self.tally = _Tally(self.chord_expires)
+
+    def get(self, key: Any) -> Any:
+        item = _shelf.get(key)
+        return item and item[1]
+
+    def set(self, key: Any, value: Any) -> None:
+        _shelf.put(key, (None, value), self.expires)
+
+    def delete(self, key: Any) -> None:
+        with _shelf.lock:
+            _shelf.items.pop(key, None)
+
+    def _write(self, rows: Sequence[tuple[Any, bytes]], state: str, lifetime: float) -> None:
+        with _shelf.lock:
+            for key, value in rows:
+                if (_shelf.get(key) or (None,))[0] != states.SUCCESS:
+                    _shelf.put(key, (state, value), lifetime)
+
+    def cleanup(self) -> None:
+        _shelf.sweep()
+
+    def as_uri(self, include_password: bool = False) -> str:
+        return "memory:///"

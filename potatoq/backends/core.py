@@ -1,0 +1,331 @@
+"""What every store does, above the few methods that each one implements."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import time
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from traceback import format_exception
+from typing import TYPE_CHECKING, Any
+
+from potatoq import exceptions, states
+from potatoq._state import get_current_app, get_current_task
+from potatoq.backends import failures
+from potatoq.backends.codec import Codec, Meta
+from potatoq.backends.reading import Reader
+from potatoq.states import FAILURE, RETRY, REVOKED, STARTED, SUCCESS
+from potatoq.utils.urls import redact
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+_RETRY_POLICY = {"max_retries": 20, "interval_start": 0, "interval_step": 1, "interval_max": 1}
+
+
+class _NoCache(dict[str, Any]):
+    def __setitem__(self, key: str, value: Any) -> None:
+        pass
+
+
+class Backend(Codec, Reader):
+    """Subclasses implement `_store_result`, `_get_task_meta_for`, `_forget` and the `_*_group` methods."""
+
+    READY_STATES = states.READY_STATES
+    UNREADY_STATES = states.UNREADY_STATES
+    EXCEPTION_STATES = states.EXCEPTION_STATES
+    TimeoutError = exceptions.TimeoutError
+
+    subpolling_interval: float | None = None
+    supports_native_join = False
+    supports_autoexpire = False
+    persistent = True
+    batches = False  # whether a worker may use `encode_success` and `store_encoded`
+    counts_chords = False
+    retry_policy = _RETRY_POLICY
+
+    def __init__(
+        self,
+        app: Celery,
+        serializer: str | None = None,
+        max_cached_results: int | None = None,
+        accept: Iterable[str] | None = None,
+        expires: Any = None,
+        expires_type: Any = None,
+        url: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(app, serializer, accept)
+        self.app, self.url, conf = app, url, app.conf
+        self.expires = self.prepare_expires(expires, expires_type)
+        self.options: dict[str, Any] = dict(conf.result_backend_transport_options or {})
+        if policy := self.options.get("retry_policy"):
+            self.retry_policy = {**self.retry_policy, **policy}
+        self._cache = _NoCache()
+        if (limit := max_cached_results or conf.result_cache_max) != -1:
+            from kombu.utils.functional import LRUCache
+
+            self._cache = LRUCache(limit=limit)
+
+    def prepare_expires(self, value: Any, type: Any = None) -> Any:
+        value = self.app.conf.result_expires if value is None else value
+        value = value.total_seconds() if isinstance(value, timedelta) else value
+        return type(value) if type and value is not None else value
+
+    def prepare_persistent(self, enabled: bool | None = None) -> bool:
+        enabled = self.app.conf.result_persistent if enabled is None else enabled
+        return self.persistent if enabled is None else enabled
+
+    def as_uri(self, include_password: bool = False) -> str:
+        return (self.url or "") if include_password else redact(self.url or "")
+
+    def mark_as_started(self, task_id: str, **meta: Any) -> Any:
+        return self.store_result(task_id, meta, STARTED)
+
+    def mark_as_done(
+        self, task_id: str, result: Any, request: Any = None, store_result: bool = True, state: str = SUCCESS
+    ) -> None:
+        self._conclude(task_id, result, state, None, request, store_result)
+
+    def mark_as_failure(
+        self,
+        task_id: str,
+        exc: BaseException,
+        traceback: Any = None,
+        request: Any = None,
+        store_result: bool = True,
+        call_errbacks: bool = True,
+        state: str = FAILURE,
+    ) -> None:
+        self._conclude(task_id, exc, state, traceback, request, store_result)
+        if (chain := getattr(request, "chain", None)) and state in states.PROPAGATE_STATES:
+            # In the order they would have run, so that whoever waits for the last finds all the others.
+            failures.abandon(
+                self, reversed(chain), exc, traceback, state, store_result or not self.counts_chords
+            )
+        if call_errbacks and getattr(request, "errbacks", None):
+            self._call_task_errbacks(request, exc, traceback)
+
+    def mark_as_revoked(
+        self,
+        task_id: str,
+        reason: str = "",
+        request: Any = None,
+        store_result: bool = True,
+        state: str = REVOKED,
+    ) -> None:
+        error = exceptions.TaskRevokedError(reason)
+        self.mark_as_failure(task_id, error, None, request, store_result, call_errbacks=False, state=state)
+
+    def mark_as_retry(
+        self,
+        task_id: str,
+        exc: BaseException,
+        traceback: Any = None,
+        request: Any = None,
+        store_result: bool = True,
+        state: str = RETRY,
+    ) -> Any:
+        return self.store_result(task_id, exc, state, traceback=traceback, request=request)
+
+    def _conclude(
+        self, task_id: str, result: Any, state: str, traceback: Any, request: Any, store: bool
+    ) -> None:
+        in_chord = getattr(request, "chord", None)
+        if store or (in_chord and not self.counts_chords):  # or the chord would poll for ever
+            self.store_result(task_id, result, state, traceback=traceback, request=request)
+        if in_chord:
+            self.on_chord_part_return(request, state, result)
+
+    def _call_task_errbacks(self, request: Any, exc: BaseException, traceback: Any) -> None:
+        failures.call_errbacks(self.app, request, exc, traceback)
+
+    def fail_from_current_stack(self, task_id: str, exc: BaseException | None = None) -> Any:
+        from potatoq.utils.einfo import ExceptionInfo
+
+        kind, handled, traceback = sys.exc_info()
+        einfo = ExceptionInfo((kind or type(exc), exc or handled, traceback))
+        self.mark_as_failure(task_id, einfo.exc, einfo.traceback)
+        return einfo
+
+    def store_result(
+        self, task_id: str, result: Any, state: Any, traceback: Any = None, request: Any = None, **kwargs: Any
+    ) -> Any:
+        result = self.encode_result(result, state)
+        failure = exceptions.BackendStoreError(
+            "failed to store result on the backend", task_id=task_id, state=state
+        )
+        self._ensure_retryable(
+            self._store_result,
+            task_id,
+            result,
+            state,
+            traceback,
+            request=request,
+            fallback_exc=failure,
+            **kwargs,
+        )
+        return result
+
+    def _get_result_meta(
+        self,
+        result: Any,
+        state: str,
+        traceback: Any,
+        request: Any,
+        format_date: bool = True,
+        encode: bool = False,
+    ) -> Meta:
+        done: Any = datetime.now(UTC) if state in states.READY_STATES else None
+        meta = {
+            "status": state,
+            "result": result,
+            "traceback": traceback,
+            "children": self.current_task_children(request),
+            "date_done": done.isoformat() if done and format_date else done,
+        }
+        if request is None:
+            return meta
+        if group := getattr(request, "group", None):
+            meta["group_id"] = group
+        if parent := getattr(request, "parent_id", None):
+            meta["parent_id"] = parent
+        if self.app.conf.result_extended:
+            meta = _extended(request) | meta
+            if encode:
+                meta |= {name: self._to_bytes(meta[name]) for name in ("args", "kwargs")}
+        return meta
+
+    def current_task_children(self, request: Any = None) -> list[Any] | None:
+        request = request or getattr(get_current_task(), "request", None)
+        return [child.as_tuple() for child in getattr(request, "children", ())] if request else None
+
+    def forget(self, task_id: str) -> None:
+        self._cache.pop(task_id, None)
+        self._forget(task_id)
+
+    def save_group(self, group_id: str, result: Any) -> Any:
+        return self._save_group(group_id, result)
+
+    def get_group_meta(self, group_id: str, cache: bool = True) -> Any:
+        self._ensure_not_eager()
+        meta = (cache and self._cache.get(group_id)) or self._restore_group(group_id)
+        if cache and meta is not None:
+            self._cache[group_id] = meta
+        return meta
+
+    def restore_group(self, group_id: str, cache: bool = True) -> Any:
+        meta = self.get_group_meta(group_id, cache=cache)
+        return meta["result"] if meta else None
+
+    def reload_group_result(self, group_id: str) -> None:
+        self._cache[group_id] = self.get_group_meta(group_id, cache=False)
+
+    def delete_group(self, group_id: str) -> Any:
+        self._cache.pop(group_id, None)
+        return self._delete_group(group_id)
+
+    def ensure_chords_allowed(self) -> None:
+        """Raises if this store cannot serve chords."""
+
+    def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:
+        self.ensure_chords_allowed()
+        self.fallback_chord_unlock(self.app.GroupResult(*header_result_args), body, **kwargs)
+
+    def fallback_chord_unlock(
+        self, header_result: Any, body: Any, countdown: float = 1, **kwargs: Any
+    ) -> None:
+        """Send the task that polls the header, to where the body will run."""
+        kwargs["result"] = [member.as_tuple() for member in header_result]
+        if kwargs.get("interval") is None:
+            kwargs["interval"] = self.app.conf.result_chord_retry_interval
+        task = self.app.tasks.get(body["task"])
+        route = self.app.publisher.route(body["task"], body["args"], body["kwargs"], dict(body["options"]))
+        priority = route.get("priority", getattr(task, "priority", None))
+        self.app.tasks["celery.chord_unlock"].apply_async(
+            (header_result.id, body), kwargs, countdown=countdown, queue=route["queue"], priority=priority
+        )
+
+    def set_chord_size(self, group_id: str, chord_size: int) -> None:
+        """For stores that count."""
+
+    def on_chord_part_return(self, request: Any, state: str, result: Any, **kwargs: Any) -> None:
+        """For stores that count."""
+
+    def add_to_chord(self, chord_id: str, result: Any) -> None:
+        raise NotImplementedError("Backend does not support add_to_chord")
+
+    def chord_error_from_stack(self, callback: Any, exc: BaseException | None = None) -> None:
+        """Fail a chord's body, and all that would have followed it, without running it."""
+        error = exc or sys.exception() or exceptions.ChordError()
+        traceback = "".join(format_exception(error))
+        failures.abandon(self, [callback], error, traceback, FAILURE, store=True)
+        self._call_task_errbacks(failures.request_for(callback), error.__cause__ or error, None)
+
+    def on_task_call(self, producer: Any, task_id: str) -> Any:
+        return {}
+
+    def cleanup(self) -> None:
+        """Delete expired results."""
+
+    def process_cleanup(self) -> None:
+        """Called at the end of a task."""
+
+    def close(self) -> None:
+        """Drop connections. They open again on use."""
+        self.waiters.close()
+
+    def exception_safe_to_retry(self, exc: Exception) -> bool:
+        return isinstance(exc, exceptions.StorageError) and not isinstance(exc, exceptions.StorageRefused)
+
+    def on_backend_retryable_error(self, exc: Exception) -> None:
+        """Called before each new try that `result_backend_always_retry` makes."""
+
+    def _ensure_retryable(self, func: Any, *args: Any, fallback_exc: Any = None, **kwargs: Any) -> Any:
+        for retries in itertools.count():
+            try:
+                return func(*args, **kwargs)
+            except Exception as error:
+                conf = self.app.conf
+                if not (conf.result_backend_always_retry and self.exception_safe_to_retry(error)):
+                    raise
+                if retries >= conf.result_backend_max_retries:
+                    raise fallback_exc from error
+                self.on_backend_retryable_error(error)
+                pause = conf.result_backend_base_sleep_between_retries_ms * 2 ** min(retries, 32)
+                self._sleep(min(pause, conf.result_backend_max_sleep_between_retries_ms) / 1000)
+        return None
+
+    def _sleep(self, amount: float) -> None:
+        time.sleep(amount)
+
+    def _lacks(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not implement this.")
+
+    _store_result: Any = _lacks
+    _save_group: Any = _lacks
+    _restore_group: Any = _lacks
+    _delete_group: Any = _lacks
+
+    def _forget(self, task_id: str) -> None:
+        raise NotImplementedError("backend does not implement forget.")
+
+    def __reduce__(self, args: Any = (), kwargs: Any = None) -> tuple[Any, ...]:
+        return unpickle_backend, (type(self), args, {"url": self.url, **(kwargs or {})})
+
+
+def _extended(request: Any) -> Meta:
+    names = {"name": "task", "args": "args", "kwargs": "kwargs", "worker": "hostname", "retries": "retries"}
+    meta = {key: getattr(request, name, None) for key, name in names.items()}
+    meta["queue"] = (getattr(request, "delivery_info", None) or {}).get("routing_key")
+    if stamps := getattr(request, "stamps", None):
+        return {**stamps, **meta, "stamped_headers": request.stamped_headers}
+    return meta
+
+
+def unpickle_backend(cls: type[Backend], args: Any, kwargs: dict[str, Any]) -> Backend:
+    app = get_current_app()
+    if type(own := app.backend) is cls and kwargs == {"url": own.url}:
+        return own  # type: ignore[no-any-return]
+    return cls(*args, app=app, **kwargs)  # type: ignore[misc]

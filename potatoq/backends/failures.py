@@ -1,0 +1,98 @@
+"""What a failure means for the rest of a workflow: errbacks to call, and tasks that now never run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from potatoq import _upward
+from potatoq.utils.functional import arity_greater, maybe_list
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+    from potatoq.backends.core import Backend
+
+logger = logging.getLogger("celery.backends.base")
+Sig = dict[str, Any]
+
+
+def call_errbacks(app: Celery, request: Any, exc: BaseException, traceback: Any) -> None:
+    """Call here each errback that takes (request, exc, traceback). Send the others the task's id."""
+    lineage = {"parent_id": request.id, "root_id": request.root_id or request.id}
+    route = request.delivery_info or {}
+    if app.conf.task_inherit_parent_priority:
+        lineage["priority"] = route.get("priority")
+    eager = app.conf.task_always_eager or route.get("is_eager")
+    for errback in maybe_list(request.errbacks) or ():
+        try:
+            errback = app.signature(errback)
+            if _takes_the_error(app, errback):
+                errback(request, exc, traceback)
+            else:
+                (errback.apply if eager else errback.apply_async)((request.id,), **lineage)
+        except Exception:
+            if eager:
+                raise
+            logger.exception("An errback of task %s raised", request.id)
+
+
+def _takes_the_error(app: Celery, errback: Any) -> bool:
+    task = None if errback.get("subtask_type") else app.tasks.get(errback["task"])
+    return task is not None and arity_greater(task.run, 1)
+
+
+def abandon(
+    backend: Backend, steps: Iterable[Sig], exc: BaseException, traceback: Any, state: str, store: bool
+) -> None:
+    """Give the outcome to every task of these steps, and count each in the chord that waits for it."""
+    for step, is_awaited in _tasks_within(steps):
+        request = request_for(step)
+        if request.id and store:
+            backend.store_result(request.id, exc, state, traceback=traceback, request=request)
+        if request.id and request.chord and is_awaited:
+            backend.on_chord_part_return(request, state, exc)
+
+
+def _tasks_within(steps: Iterable[Sig], is_awaited: bool = True) -> Iterator[tuple[Sig, bool]]:
+    """Nothing awaits the header of a chord that never started."""
+    for step in steps:
+        kind, parts = step.get("subtask_type"), step.get("kwargs") or {}
+        if kind == "chord":
+            header = parts["header"]
+            yield from _tasks_within([header] if isinstance(header, dict) else header, False)
+            yield from _tasks_within([parts["body"]] if parts.get("body") else (), is_awaited)
+        elif kind in ("chain", "group"):
+            yield from _tasks_within(parts["tasks"], is_awaited)
+        else:
+            yield step, is_awaited
+        yield from _tasks_within((step.get("options") or {}).get("chain") or (), is_awaited)
+
+
+def request_for(step: Sig) -> Any:
+    """The request that a signature's task would have had."""
+    options = step.get("options") or {}
+    return _upward.new_request(
+        id=options.get("task_id"),
+        task=step.get("task"),
+        args=step.get("args"),
+        kwargs=step.get("kwargs"),
+        group=options.get("group_id"),
+        errbacks=_first_errbacks(step),
+        delivery_info={},
+        **{name: options.get(name) for name in ("chord", "group_index", "root_id", "parent_id", "reply_to")},
+    )
+
+
+def _first_errbacks(step: Sig) -> list[Sig]:
+    """The errbacks of whatever in a signature would have started first, each once."""
+    found = list(maybe_list((step.get("options") or {}).get("link_error")) or ())
+    kind, parts = step.get("subtask_type"), step.get("kwargs") or {}
+    inner = []
+    if kind in ("chain", "group"):
+        inner = list(parts["tasks"])[: 1 if kind == "chain" else None]
+    elif kind == "chord" and parts.get("body"):
+        inner = [parts["body"]]
+    for member in inner:
+        found += [errback for errback in _first_errbacks(member) if errback not in found]
+    return found

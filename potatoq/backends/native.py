@@ -1,0 +1,100 @@
+"""The base of the stores that write in batches, expire each result, and count chords."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from potatoq import states
+from potatoq.backends import chords
+from potatoq.backends.keyvalue import KeyValueStoreBackend
+from potatoq.exceptions import BackendStoreError, StorageError
+from potatoq.protocol.serializers import MAX_BODY_BYTES
+
+# A worker's batches pass these by, so a subclass that overrides one gets no batches.
+_WRITING_METHODS = ("mark_as_done", "store_result", "_store_result", "_set_with_state", "set", "encode")
+
+
+class NativeBackend(KeyValueStoreBackend):
+    supports_native_join = True
+    supports_result_compression = True
+    supports_failure_expires = True
+    counts_chords = True
+    tally: chords.Tally
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        conf = self.app.conf
+        self.failure_expires = self.prepare_expires(conf.result_failure_expires or self.expires)
+        self.chord_expires = self.prepare_expires(conf.result_chord_expires or self.expires)
+        homes = {getattr(type(self), name).__module__ for name in _WRITING_METHODS}
+        self.batches = all(home.startswith("potatoq.backends.") for home in homes)
+
+    def _write(self, rows: Sequence[tuple[Any, bytes]], state: str, lifetime: float) -> None:
+        """Store each (key, value) that does not replace a success, and tell those who wait. 0 is for ever."""
+        raise NotImplementedError
+
+    def encode_success(self, task_id: str, result: Any, request: Any) -> bytes:
+        return self._encode_meta(task_id, self.prepare_value(result), states.SUCCESS, None, request)
+
+    def store_encoded(self, results: Sequence[tuple[str, bytes]]) -> None:
+        """Store what `encode_success` gave. Doing so twice is harmless."""
+        if results:
+            key_for = self.get_key_for_task
+            self._write(
+                [(key_for(task_id), data) for task_id, data in results], states.SUCCESS, self.expires or 0
+            )
+
+    def _encode_meta(self, task_id: str, result: Any, state: str, traceback: Any, request: Any) -> bytes:
+        meta = self._get_result_meta(result, state, traceback, request)
+        meta["task_id"] = str(task_id)
+        data = self._to_bytes(meta)
+        if len(data) > MAX_BODY_BYTES:
+            limit = f"The result takes {len(data):,} bytes, over the limit of {MAX_BODY_BYTES:,}."
+            raise BackendStoreError(
+                f"{limit} Store it elsewhere and return its key.", state=state, task_id=task_id
+            )
+        return data
+
+    def _store_result(
+        self, task_id: str, result: Any, state: str, traceback: Any = None, request: Any = None, **kwargs: Any
+    ) -> Any:
+        if not self.batches:
+            return super()._store_result(task_id, result, state, traceback, request)
+        row = (self.get_key_for_task(task_id), self._encode_meta(task_id, result, state, traceback, request))
+        lifetime = self.failure_expires if state in states.PROPAGATE_STATES else self.expires
+        if lifetime and getattr(request, "chord", None):
+            lifetime = max(lifetime, self.chord_expires or 0)
+        self._with_retries(self._write, [row], state, lifetime or 0)
+        return result
+
+    def _with_retries(self, action: Callable[..., Any], *args: Any) -> Any:
+        """A short outage must not fail the task that reports its progress."""
+        policy = self.retry_policy
+        for tries in itertools.count():
+            try:
+                return action(*args)
+            except StorageError as error:
+                if not self.exception_safe_to_retry(error) or tries == policy["max_retries"]:
+                    raise
+            time.sleep(
+                min(policy["interval_start"] + tries * policy["interval_step"], policy["interval_max"])
+            )
+        return None
+
+    def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:
+        group_id, results = header_result_args
+        if any(hasattr(result, "results") for result in results):
+            self.save_group(group_id, self.app.GroupResult(group_id, results))
+
+    def set_chord_size(self, group_id: str, chord_size: int) -> None:
+        self._with_retries(self.tally.set_size, group_id, chord_size)
+
+    def add_to_chord(self, chord_id: str, result: Any) -> None:
+        self.tally.grow(chord_id)
+
+    def on_chord_part_return(self, request: Any, state: str, result: Any, **kwargs: Any) -> None:
+        if request.id and request.group:
+            chords.report(self, request, state, result)

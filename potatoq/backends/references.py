@@ -1,0 +1,36 @@
+"""Results as messages and stores refer to them: `((id, parent), members)`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from potatoq._state import app_or_default
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+
+class ResultBase:
+    """Base of all results."""
+
+    parent: Any = None
+
+    def as_tuple(self) -> Any:
+        raise NotImplementedError
+
+
+def result_from_tuple(r: Any, app: Celery | None = None) -> Any:
+    """The inverse of `as_tuple`."""
+    app = app_or_default(app)
+    lineage = []  # a loop, since a long chain has more parents than Python has stack
+    while r and not isinstance(r, ResultBase):
+        head, members = r
+        identifier, r = head if isinstance(head, list | tuple) else (head, None)
+        lineage.append((identifier, members))
+    result = r if isinstance(r, ResultBase) else None
+    for identifier, members in reversed(lineage):
+        if members is None:
+            result = app.AsyncResult(identifier, parent=result)
+        else:
+            result = app.GroupResult(identifier, [result_from_tuple(m, app) for m in members], parent=result)
+    return result
