@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
+    from potatoq.scheduler import Scheduler
     from potatoq.scheduler.api import Schedules
 
 
@@ -40,3 +41,15 @@ def run_command(app: Celery, argv: list[str] | None) -> int:
     from potatoq.cli.main import run
 
     return run(argv, app)
+
+
+def beat_of(app: Celery, worker_id: str) -> Scheduler:
+    from potatoq.scheduler import Scheduler
+
+    return Scheduler(app, worker_id, beat=True)
+
+
+def new_request(**fields: Any) -> Any:
+    from potatoq.app.context import Context
+
+    return Context(**fields)

@@ -1,7 +1,5 @@
 """The application: its settings, its tasks, and the way to its broker and result store."""
 
-from __future__ import annotations
-
 from potatoq._state import app_or_default
 from potatoq.app.base import Celery
 from potatoq.app.declaring import shared_task
