@@ -32,9 +32,13 @@ class RedisConsumer:
         self._starts = StartRecord(server, holder.id)
         self._watch = Watch(server)
         self._broadcasts = Broadcasts(server, exchanges, ())
+        self._names: list[str] = []  # in the order of their next turns
+        self._declared = False
         self._calls = 0
         self._heard = 0  # the last call that was answered
         self._next_seq = 0  # 0 until the server has been asked
+        self._held: set[int] = set()
+        self._may_have_strays = False
         self._registered = False
         self.note_start = self._starts.note
         self.revocation_mark = 0
@@ -47,15 +51,25 @@ class RedisConsumer:
         if limit:
             self._starts.ensure_open()
             self._broadcasts.relay()
+        if self._may_have_strays:
+            self._server.run("consumer", "release_all_but", self._holder.id, *counted(list(self._held)))
+            self._may_have_strays = False
         first = self._next_seq
         self._calls += 1
         self._next_seq += limit  # a call that fails may have used them all
-        self.revocation_mark, unknown, turn, runs = self._server.run(
-            *("consumer", "exchange", *self._terms, self._calls, self._heard, first, limit),
+        self.revocation_mark, applied, unknown, turn, runs = self._server.run(
+            "consumer",
+            "exchange",
+            *(*self._terms, self._calls, self._heard, first, limit),
             *counted(self._names),
             *settlement_arguments(settlement),
         )
         deliveries = self._deliveries(runs, first)
+        self._track(settlement, range(first, first + len(deliveries)))
+        # A restart or a failover that lost the last calls still has what they settled as held.
+        self._may_have_strays = 0 < applied != self._heard
+        if self._calls > self._heard + 1:  # what failed a call may have ended the server's epoch
+            self._starts.close()
         if unknown:
             self._was_registered()
         if not self._declared:
@@ -68,12 +82,13 @@ class RedisConsumer:
 
     def wait(self, timeout: float, wake_fd: int | None = None) -> None:
         descriptors = self._broadcasts.relay()
-        self._watch.wait(self._names, timeout, descriptors if wake_fd is None else [*descriptors, wake_fd])
+        self._watch.wait(timeout, descriptors if wake_fd is None else [*descriptors, wake_fd])
 
     def set_queues(self, queues: Sequence[QueueSpec]) -> None:
         self._queues = list(queues)
         names = list(dict.fromkeys(queue.name for queue in queues))
         self._names = sorted(names) if self._strategy == "sorted" else names
+        self._watch.set_queues(names)
         self._declared = False
         with contextlib.suppress(StorageError):
             self._broadcasts.relay()
@@ -87,7 +102,7 @@ class RedisConsumer:
     def close(self) -> None:
         try:
             with contextlib.suppress(StorageError):  # recovery finds the holder later
-                if self._calls > self._heard:
+                if self._calls > self._heard or self._may_have_strays:
                     self.exchange(Settlement(), 0)
                 if self._calls:
                     self._server.run("queues", "settle", self._holder.id, *settlement_arguments(Settlement()))
@@ -99,9 +114,19 @@ class RedisConsumer:
     def _resume(self) -> None:
         """Go on from where an earlier consumer for this holder stopped."""
         key = self._server.options.own_key(f"holder:{self._holder.id}")
-        call, last = self._server.redis.call("HMGET", key, "call", "last")
+        held = self._server.options.own_key(f"held:{self._holder.id}")
+        (call, last), fields = self._server.redis.pipeline([("HMGET", key, "call", "last"), ("HKEYS", held)])
+        self._held = {int(field.split()[0]) for field in fields}
         self._calls = self._heard = int(call or 0)
         self._next_seq = int(last or 0) + 1
+
+    def _track(self, settlement: Settlement, taken: range) -> None:
+        held = self._held
+        held.difference_update([each.seq for each in settlement.done])
+        if settlement.requeued or settlement.dead:
+            held.difference_update(each.delivery.seq for each in settlement.requeued)
+            held.difference_update(delivery.seq for delivery, _ in settlement.dead)
+        held.update(taken)
 
     def _deliveries(self, runs: list[Any], first: int) -> list[Delivery]:
         deliveries: list[Delivery] = []

@@ -2,7 +2,8 @@
 
 The record is a key's expiry time, because a full Redis refuses SET but not EXPIREAT, and nobody would hear
 the refusal. The connection also subscribes to a channel, so that others can tell once it has ended, and with
-that that every write has been read.
+that that every write has been read. The record is trusted only within one epoch of the server: a restart or a
+failover may have lost the last writes, and a server that cannot save or replicate refuses even EXPIREAT.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from potatoq.exceptions import StorageRefused
 _BASE = 4_000_000_000  # START_BASE in held.lua
 # After this long, the server's keepalive may be what ended the connection, with writes still on their way.
 _TRUSTED_SECONDS = 60
+_ASK_EPOCH = [("INFO", "server"), ("INFO", "commandstats")]
 
 
 class StartRecord:
@@ -78,12 +80,12 @@ class StartRecord:
 
     def _prepare(self, link: Link) -> None:
         server = self._server
-        run_id = _run_id(link.call("INFO", "server"))
+        epoch = _epoch(*link.pipeline(_ASK_EPOCH))
         link.pipeline(
             [("HELLO", 3), ("CLIENT", "REPLY", "ON"), ("SUBSCRIBE", _channel(server, self._holder_id))]
         )
         link.call("EXPIREAT", server.options.own_key("nothing"), _BASE)
-        server.run_on(link, "consumer", "open_start_record", self._holder_id, run_id, self._seq)
+        server.run_on(link, "consumer", "open_start_record", self._holder_id, epoch, self._seq)
         link.send("CLIENT", "REPLY", "OFF")
         if link.socket.family != socket.AF_UNIX:
             # The kernel then joins the writes made while one is in flight, and still sends them if we die.
@@ -91,18 +93,17 @@ class StartRecord:
 
 
 def ended_on(server: Server, holder_id: str) -> bytes | None:
-    """The server's run id if the holder's connection has ended. Ask this before reading the record."""
+    """The server's epoch if the holder's connection has ended. Ask this before reading the record."""
     try:
-        (_, listeners), info = server.redis.pipeline(
-            [("PUBSUB", "NUMSUB", _channel(server, holder_id)), ("INFO", "server")]
+        (_, listeners), *info = server.redis.pipeline(
+            [("PUBSUB", "NUMSUB", _channel(server, holder_id)), *_ASK_EPOCH]
         )
-        return None if listeners else _run_id(info)
+        return None if listeners else _epoch(*info)
     except StorageRefused:
         return None
 
 
 def is_complete(ended: bytes | None, written_on: bytes | None, silent_for: float) -> bool:
-    """A restart or a failover may have lost the last writes, and then the run id differs."""
     return ended is not None and ended == written_on and silent_for < _TRUSTED_SECONDS
 
 
@@ -110,7 +111,8 @@ def _channel(server: Server, holder_id: str) -> str:
     return server.options.own_key(f"alive:{holder_id}")
 
 
-def _run_id(info: bytes) -> bytes:
-    if found := re.search(rb"run_id:(\w+)", info):
-        return found[1]
-    raise StorageRefused("The server does not tell its run id")
+def _epoch(about_server: bytes, about_commands: bytes) -> bytes:
+    if not (run_id := re.search(rb"run_id:(\w+)", about_server)):
+        raise StorageRefused("The server does not tell its run id")
+    refusals = re.search(rb"cmdstat_expireat:\S*rejected_calls=(\d+)", about_commands)
+    return b"%b %b" % (run_id[1], refusals[1] if refusals else b"0")

@@ -1,33 +1,41 @@
 """Waiting for a message without taking it.
 
-Redis tells a connection with CLIENT TRACKING when a key that it has read changes, whoever changed it. It tells
-it once for each read, so a busy consumer costs the senders nothing.
+Redis tells a connection with CLIENT TRACKING when a key that it has read changes, whoever changed it. It
+tells it once for each read, so a busy consumer costs the senders nothing.
 """
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Sequence
 
-from potatoq.brokers.redis.server import Server, counted
-from potatoq.drivers.redis import Link, wait_readable
-from potatoq.exceptions import StorageRefused
+from potatoq.brokers.redis.server import Server, lua
+from potatoq.drivers.redis import Argument, Link, Script, wait_readable
+from potatoq.exceptions import StorageError, StorageRefused
 
 POLL_WITHOUT_TRACKING = 0.025
+_NEXT_DUE = Script(lua("next_due"))
 
 
 class Watch:
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._steps = counted(server.options.priority_steps)
+        self._question: tuple[Argument, ...] = (0, 0)
         self._link: Link | None = None
         self._tracks = False
 
-    def wait(self, queues: Sequence[str], timeout: float, descriptors: Sequence[int]) -> None:
+    def set_queues(self, names: Sequence[str]) -> None:
+        options = self._server.options
+        keys = [options.own_key(f"parked:{name}") for name in names]
+        keys += [options.ready_key(name, step) for name in names for step in options.priority_steps]
+        self._question = (len(keys), *keys, len(names))
+
+    def wait(self, timeout: float, descriptors: Sequence[int]) -> None:
         deadline = time.monotonic() + timeout
-        link = self._link if self._link and not self._link.closed else self._open()
+        link = self._sound_link()
         while True:
-            due_in = float(self._server.run_on(link, "consumer", "next_due", *self._steps, *counted(queues)))
+            due_in = float(link.run(_NEXT_DUE, self._question))
             pause = min(due_in, deadline - time.monotonic())
             if pause <= 0 or link.has_unread():
                 return
@@ -40,6 +48,14 @@ class Watch:
     def close(self) -> None:
         if self._link:
             self._link.close()
+
+    def _sound_link(self) -> Link:
+        if self._link:
+            with contextlib.suppress(StorageError):
+                while self._link.receive(0):  # old news, or else the end of the connection
+                    pass
+                return self._link
+        return self._open()
 
     def _open(self) -> Link:
         link = self._link = self._server.redis.link()

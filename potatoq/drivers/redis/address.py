@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -43,6 +44,18 @@ def _certificate_rule(value: Any) -> str:
     return rule
 
 
+def _seconds(value: Any) -> float:
+    if not 0 < (seconds := float(value)) < 1e9:
+        raise ValueError(value)
+    return seconds
+
+
+def _existing_path(value: Any) -> str:
+    if not os.path.exists(path := os.fspath(value)):
+        raise ValueError(value)
+    return str(path)
+
+
 def _as_given(value: Any) -> Any:
     return value
 
@@ -52,21 +65,21 @@ CONNECTION_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "credential_provider": _as_given,
     "db": int,
     "password": _as_given,
-    "socket_connect_timeout": float,
+    "socket_connect_timeout": _seconds,
     "socket_keepalive": _flag,
     "socket_keepalive_options": dict,
-    "socket_timeout": float,
+    "socket_timeout": _seconds,
     "username": _as_given,
 }
 _TLS_OPTIONS: dict[str, Callable[[Any], Any]] = {
-    "ssl_ca_certs": str,
+    "ssl_ca_certs": _existing_path,
     "ssl_ca_data": _as_given,
-    "ssl_ca_path": str,
+    "ssl_ca_path": _existing_path,
     "ssl_cert_reqs": _certificate_rule,
-    "ssl_certfile": str,
+    "ssl_certfile": _existing_path,
     "ssl_check_hostname": _flag,
     "ssl_ciphers": str,
-    "ssl_keyfile": str,
+    "ssl_keyfile": _existing_path,
     "ssl_min_version": int,
     "ssl_password": _as_given,
 }
@@ -136,4 +149,6 @@ def _convert(name: str, value: Any) -> Any:
     try:
         return known[name](value)
     except (ValueError, TypeError, IndexError):
+        if known[name] is _existing_path:
+            raise _Mistake(f"its {name} is {value!r}, which does not exist.") from None
         raise _Mistake(f"{value!r} is not a valid {name}.") from None

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from potatoq.drivers.redis.dialer import Dialer
 from potatoq.drivers.redis.link import Argument, Command, Link, Script
-from potatoq.exceptions import StorageError
+from potatoq.exceptions import ImproperlyConfigured, StorageError
 
 _Request = TypeVar("_Request")
 _TRUSTED_IDLE_SECONDS = 0.002  # a link idle for longer is checked before use
@@ -35,7 +35,9 @@ class Redis:
         self._on_connect = on_connect
         self._timeout = connect_timeout
         self._idle: list[Link] = []
-        self._max_connections = int(options.get("max_connections") or 0)
+        if not (most := str(options.get("max_connections") or 0).strip()).isdecimal():
+            raise ImproperlyConfigured(f"max_connections for {self.url} is {most!r}, not a whole number.")
+        self._max_connections = int(most)
         self._turns_by_process: dict[int, threading.Semaphore] = {}
 
     def call(self, *command: Argument) -> Any:

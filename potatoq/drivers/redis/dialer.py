@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from potatoq.drivers.redis.address import Address, parse
-from potatoq.drivers.redis.link import Link
+from potatoq.drivers.redis.link import Link, may_pass
 from potatoq.exceptions import ImproperlyConfigured, StorageError, StorageRefused
 from potatoq.utils.imports import require, symbol_by_name
 from potatoq.utils.urls import redact
@@ -41,7 +41,7 @@ class Dialer:
             try:
                 link = self._open(self._master(address) if self._uses_sentinel else address)
             except (redis.RedisError, OSError) as error:
-                failures.append(self._explain(error, address))
+                failures.append(self._explain(error))
             else:
                 # The server that answered is tried first from now on, so that all links agree.
                 self._start_at(self._addresses.index(address))
@@ -96,11 +96,11 @@ class Dialer:
             connection.disconnect()
         return Link(connected, arguments["socket_timeout"], self.url)
 
-    def _explain(self, error: Exception, address: Address) -> StorageError:
-        text = str(error)
-        if isinstance(password := address.arguments.get("password"), str) and "with args" in text:
-            text = text.replace(password, "**")  # an unknown command is quoted back with its arguments
-        refused = isinstance(error, redis.AuthenticationError | redis.ResponseError) or isinstance(
-            error.__context__, ssl.SSLCertVerificationError
+    def _explain(self, error: Exception) -> StorageError:
+        text = str(error).partition(", with args")[0]  # an unknown AUTH is quoted back with its arguments
+        refused = (
+            isinstance(error, redis.AuthenticationError)
+            or (isinstance(error, redis.ResponseError) and not may_pass(text))
+            or isinstance(error.__context__, ssl.SSLCertVerificationError)
         )
         return (StorageRefused if refused else StorageError)(f"Cannot connect to {self.url}: {text}")

@@ -30,6 +30,11 @@ _MAY_PASS = re.compile(
 )
 
 
+def may_pass(error: str) -> bool:
+    """Whether an error reply tells of a state that the server can leave."""
+    return _MAY_PASS.search(error) is not None
+
+
 class Script:
     def __init__(self, source: str) -> None:
         self.source = source
@@ -79,7 +84,7 @@ class Link:
         raise self.failure(reply)
 
     def ask(self, packed: bytes) -> Any:
-        """The reply to one packed command, passing over RESP3 pushes. An error reply is returned, not raised."""
+        """The reply to one packed command, passing over pushes. An error reply is returned, not raised."""
         try:
             self.socket.sendall(packed)
             while (reply := self._reader.gets()) is _NOTHING or type(reply) is _Push:
@@ -147,7 +152,7 @@ class Link:
         if _NOT_THE_MASTER.search(text):
             self.demoted = True
             self.close()
-        return (StorageError if _MAY_PASS.search(text) else StorageRefused)(f"{self._url} answered: {text}")
+        return (StorageError if may_pass(text) else StorageRefused)(f"{self._url} answered: {text}")
 
     def _fill(self) -> None:
         if not (data := self.socket.recv(_READ_SIZE)):

@@ -58,12 +58,18 @@ local function ready_key(queue, step)
   return step == '0' and prefix .. queue or prefix .. queue .. separator .. step
 end
 
+local function length(list)
+  local found = redis.pcall('LLEN', list)
+  if type(found) == 'number' then return found end
+  error(string.find(found.err, 'WRONGTYPE') and { err = 'WRONGTYPE the key ' .. list .. ' is not a list' } or found)
+end
+
 -- A count, and then a command (LPUSH or PUBLISH), a key and a payload for each message.
 local function read_sends()
   local sends = {}
   for i = 1, number() do
     local command, key, payload = argument(), argument(), argument()
-    if command == 'LPUSH' then call('LLEN', key) end -- fails now, before any write, if it is no list
+    if command == 'LPUSH' then length(key) end -- fails now, before any write, if it is no list
     sends[i] = { command, key, payload }
   end
   return sends

@@ -3,12 +3,12 @@
 --   potatoq:revocation-mark           see fleet.lua
 --   potatoq:relayed:<digest>  string  a broadcast that one of a worker's consumers has already queued
 
--- A call whose reply never arrived took messages that nobody knows of.
-local function undo_take(held, first, last)
+-- Put back what is held here although the consumer does not know it.
+local function release(held, is_stray)
   local returns = {}
   for _, field in ipairs(call('HKEYS', held)) do
     local seq = parse_field(field)
-    if seq >= first and seq <= last then table.insert(returns, { field, seq = seq }) end
+    if is_stray(seq) then table.insert(returns, { field, seq = seq }) end
   end
   table.sort(returns, function(a, b) return a.seq < b.seq end)
   put_back(held, returns)
@@ -41,7 +41,7 @@ end
 local function deal(keys, wanted, in_turn)
   local left, shares, open, last = {}, {}, {}, nil
   for i, key in ipairs(keys) do
-    left[i] = call('LLEN', key)
+    left[i] = length(key)
     if left[i] > 0 then table.insert(open, i) end
     if #open == wanted then break end
   end
@@ -100,8 +100,8 @@ local function take_batch(batch, limit, queues, steps, in_turn)
   return runs, turn
 end
 
--- Returns the revocation mark, whether the holder was unknown, how far to turn the queues, and runs of
--- {index of the queue, step, payloads} whose seqs count up from `first`.
+-- Returns the revocation mark, the last call that the server knew of, whether the holder was unknown, how far to
+-- turn the queues, and runs of {index of the queue, step, payloads} whose seqs count up from `first`.
 function operations.exchange()
   local holder, worker, info, lease = argument(), argument(), argument(), number()
   local room, in_turn, steps = number(), argument() == '1', arguments()
@@ -113,44 +113,38 @@ function operations.exchange()
   local applied = tonumber(before[1]) or 0
   if applied >= serial then return redis.error_reply('ERR another consumer has the same holder id') end
   proceed_when_full()
-  if applied > heard then undo_take(held, tonumber(before[2]), tonumber(before[3])) end
+  if applied > heard then -- that call's reply never arrived
+    local lost_first, lost_last = tonumber(before[2]), tonumber(before[3])
+    release(held, function(seq) return seq >= lost_first and seq <= lost_last end)
+  end
   settle(holder, settlement)
 
-  local mark = tonumber(call('GET', own .. 'revocation-mark')) or 0
-  if limit == 0 and serial == heard + 1 then return { mark, 0, 0, {} } end
-  local now = clock()
-  local unknown = register(holder, worker, info, now + lease)
-  call('HSET', state, 'call', serial, 'first', first, 'last', first + limit - 1)
-  if limit == 0 then return { mark, unknown and 1 or 0, 0, {} } end
+  local mark, now = tonumber(call('GET', own .. 'revocation-mark')) or 0, clock()
+  local registers = limit > 0 or serial > heard + 1
+  local unknown = registers and register(holder, worker, info, now + lease) and 1 or 0
+  if registers or applied > 0 then call('HSET', state, 'call', serial, 'first', first, 'last', first + limit - 1) end
+  if limit == 0 then return { mark, applied, unknown, 0, {} } end
 
   if any_exist(keys_of(queues, parked_key)) then
     for _, queue in ipairs(queues) do promote(queue, now) end
   end
   local runs, turn = take_batch({ held = held, seq = first, room = room }, limit, queues, steps, in_turn)
-  return { mark, unknown and 1 or 0, turn, runs }
+  return { mark, applied, unknown, turn, runs }
 end
 
--- The seconds until a message may be due, as text. It reads every key whose change could shorten that.
-function operations.next_due()
-  local steps, queues = arguments(), arguments()
-  for _, step in ipairs(steps) do
-    if any_exist(keys_of(queues, ready_key, step)) then return '0' end
-  end
-  local soonest, parked = math.huge, keys_of(queues, parked_key)
-  if any_exist(parked) then
-    for _, key in ipairs(parked) do
-      soonest = math.min(soonest, tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or soonest)
-    end
-  end
-  return exact(soonest - clock())
+function operations.release_all_but()
+  local held, kept = own .. 'held:' .. argument(), {}
+  for _, seq in ipairs(arguments()) do kept[tonumber(seq)] = true end
+  proceed_when_full()
+  release(held, function(seq) return not kept[seq] end)
 end
 
 function operations.open_start_record()
-  local holder, run_id, seq = argument(), argument(), number()
+  local holder, epoch, seq = argument(), argument(), number()
   local key = own .. 'started:' .. holder
   seq = math.max(seq, last_started(holder))
   proceed_when_full()
-  call('SET', key, run_id)
+  call('SET', key, epoch)
   call('EXPIREAT', key, START_BASE + seq)
 end
 

@@ -4,7 +4,7 @@
 --   potatoq:holder:<holder>     hash    worker, info; call (its last exchange), first and last (that call's seqs)
 --   potatoq:holders             zset    holder -> the end of its lease
 --   potatoq:holders-of:<worker> set     holders
---   potatoq:started:<holder>    string  the server's run id; its expiry, less START_BASE, is the last seq started
+--   potatoq:started:<holder>    string  the server's epoch; its expiry, less START_BASE, is the last seq started
 --   potatoq:parked:<queue>      zset    "<serial> <step> <payload>" -> when it is due
 --   potatoq:parked-serial       string  keeps equal payloads apart, and equal times in order
 --   potatoq:dead, :dead-index           see dead_letters.lua

@@ -9,7 +9,7 @@ local FENCE_SECONDS = 600 -- how long a forgotten holder's late calls are still 
 
 local function count_ready(queue, steps)
   local count = 0
-  for _, step in ipairs(steps) do count = count + call('LLEN', ready_key(queue, step)) end
+  for _, step in ipairs(steps) do count = count + length(ready_key(queue, step)) end
   return count
 end
 
@@ -47,7 +47,7 @@ function operations.abandoned()
   return found
 end
 
--- The held messages, the run id and seq of the start record, and the seconds since the worker was last heard.
+-- The held messages, the epoch and seq of the start record, and the seconds since the worker was last heard.
 function operations.holding()
   local holder = argument()
   local heard = tonumber(call('ZSCORE', own .. 'holders', holder)) or 0

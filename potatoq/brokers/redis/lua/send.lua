@@ -8,7 +8,10 @@ if redis.call('GET', KEYS[1]) ~= ARGV[1] then
   local at = 2
   for i = 2, #KEYS do
     local last = at + ARGV[at]
-    redis.call('LPUSH', KEYS[i], unpack(ARGV, at + 1, last))
+    local pushed = redis.pcall('LPUSH', KEYS[i], unpack(ARGV, at + 1, last))
+    if type(pushed) == 'table' then
+      return string.find(pushed.err, 'WRONGTYPE') and { err = 'WRONGTYPE the key ' .. KEYS[i] .. ' is not a list' } or pushed
+    end
     at = last + 1
   end
   redis.call('SET', KEYS[1], ARGV[1], 'EX', '600')
