@@ -29,6 +29,13 @@ class RedisQueues(Sender):
     def depth(self, queue: str) -> Depth:
         return Depth(*self._server.run("queues", "depth", queue, *self._steps))
 
+    def parked(self, queue: str, limit: int) -> list[tuple[float, bytes]]:
+        key = self._server.options.own_key(f"parked:{queue}")
+        found = self._server.redis.call("ZRANGE", key, 0, limit - 1, "WITHSCORES") if limit > 0 else []
+        return [
+            (float(due), entry.split(b" ", 2)[2]) for entry, due in zip(found[::2], found[1::2], strict=True)
+        ]
+
     def purge(self, queue: str) -> int:
         return int(self._server.run("queues", "purge", queue, *self._steps))
 
