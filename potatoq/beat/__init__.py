@@ -1,0 +1,33 @@
+"""The classes that custom schedulers extend.
+
+A plain `beat_schedule` needs none of them. `potatoq.scheduler.custom` runs them on one elected worker.
+"""
+
+from potatoq.beat.entry import BeatLazyFunc, ScheduleEntry, _evaluate_entry_args, _evaluate_entry_kwargs
+from potatoq.beat.scheduler import (
+    DEFAULT_MAX_INTERVAL,
+    PersistentScheduler,
+    Scheduler,
+    SchedulingError,
+    event_t,
+    logger,
+)
+from potatoq.beat.service import Service
+from potatoq.exceptions import reraise
+
+debug, info, warning, error = logger.debug, logger.info, logger.warning, logger.error
+
+__all__ = [
+    "DEFAULT_MAX_INTERVAL",
+    "BeatLazyFunc",
+    "PersistentScheduler",
+    "ScheduleEntry",
+    "Scheduler",
+    "SchedulingError",
+    "Service",
+    "_evaluate_entry_args",
+    "_evaluate_entry_kwargs",
+    "event_t",
+    "logger",
+    "reraise",
+]

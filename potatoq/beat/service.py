@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+import threading
+from importlib.metadata import entry_points
+from typing import Any
+
+from potatoq.beat.scheduler import PersistentScheduler
+from potatoq.exceptions import ImproperlyConfigured
+from potatoq.utils import cached_property, uuid
+from potatoq.utils.imports import import_from_cwd, symbol_by_name
+
+
+def scheduler_class(chosen: Any) -> Any:
+    """From a class, its dotted name, or the short name that a package gives it, such as "django"."""
+    if not isinstance(chosen, str):
+        return chosen
+    aliases = {point.name: point.value for point in entry_points(group="celery.beat_schedulers")}
+    try:
+        return symbol_by_name(chosen, aliases, imp=import_from_cwd)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ImproperlyConfigured(f"The scheduler {chosen!r} cannot be loaded: {error}") from error
+
+
+class Service:
+    """Holds a scheduler. It is the sender of `beat_init`."""
+
+    scheduler_cls: Any = PersistentScheduler
+
+    def __init__(
+        self,
+        app: Any,
+        max_interval: float | None = None,
+        schedule_filename: str | None = None,
+        scheduler_cls: Any = None,
+    ) -> None:
+        self.app = app
+        self.max_interval = max_interval or app.conf.beat_max_loop_interval
+        self.schedule_filename = schedule_filename or app.conf.beat_schedule_filename
+        self.scheduler_cls = scheduler_cls or self.scheduler_cls
+        self._is_shutdown, self._is_stopped = threading.Event(), threading.Event()
+
+    def get_scheduler(self, lazy: bool = False) -> Any:
+        return scheduler_class(self.scheduler_cls)(
+            app=self.app, schedule_filename=self.schedule_filename, max_interval=self.max_interval, lazy=lazy
+        )
+
+    @cached_property
+    def scheduler(self) -> Any:
+        return self.get_scheduler()
+
+    def start(self, embedded_process: bool = False) -> None:
+        """Schedule as `potatoq beat` does, until `stop`."""
+        from potatoq import _upward
+
+        self.app.conf.update(beat_scheduler=self.scheduler_cls, beat_max_loop_interval=self.max_interval)
+        self.app.load()
+        try:
+            _upward.beat_of(self.app, uuid()).run(self._is_shutdown)
+        finally:
+            self._is_stopped.set()
+
+    def sync(self) -> None:
+        self.scheduler.close()
+
+    def stop(self, wait: bool = False) -> None:
+        self._is_shutdown.set()
+        if wait:
+            self._is_stopped.wait()
