@@ -1,0 +1,38 @@
+"""What a worker has done, as its heartbeat carries it."""
+
+from __future__ import annotations
+
+import msgspec
+
+STEP = 30  # seconds in a point of history
+HISTORY_POINTS = 120
+RUNTIME_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0)
+
+
+class TaskCounts(msgspec.Struct, array_like=True, gc=False):
+    states: dict[str, int] = {}
+    # Runs by the first of RUNTIME_BOUNDS that they stayed within, and last those that passed them all.
+    buckets: list[int] = msgspec.field(default_factory=lambda: [0] * (len(RUNTIME_BOUNDS) + 1))
+    seconds: float = 0.0
+
+    def add(self, other: TaskCounts) -> None:
+        for state, count in other.states.items():
+            self.states[state] = self.states.get(state, 0) + count
+        self.buckets = [ours + theirs for ours, theirs in zip(self.buckets, other.buckets, strict=False)]
+        self.seconds += other.seconds
+
+
+class Point(msgspec.Struct, array_like=True, gc=False):
+    """The STEP seconds from `at`."""
+
+    at: int
+    finished: int = 0
+    failed: int = 0
+    wait: float = 0.0  # the longest that a task was seen to have waited in its queue
+
+
+class Activity(msgspec.Struct):
+    tasks: dict[str, TaskCounts] = {}  # since the worker started
+    waits: dict[str, float] = {}  # the latest in each queue
+    history: list[Point] = []
+    rate: float = 0.0  # tasks a second, just now
