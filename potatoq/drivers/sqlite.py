@@ -21,6 +21,7 @@ from potatoq.utils.urls import redact
 T = TypeVar("T")
 
 OLDEST_SQLITE = (3, 35)  # RETURNING
+PAGE_BYTES = 2048  # a commit writes whole pages, and most carry one small message
 LOG_LIMIT = 16 * 1024 * 1024
 CALLS_BETWEEN_LOG_CHECKS = 32
 _NOW = "((julianday('now') - 2440587.5) * 86400.0)"
@@ -185,6 +186,7 @@ class SQLiteDatabase:
         return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
+        connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         if connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
             raise StorageRefused(f"{self.path} is on a file system where SQLite cannot use WAL mode.")
         connection.executescript(

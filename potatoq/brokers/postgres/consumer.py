@@ -69,10 +69,10 @@ class PostgresConsumer(SQLConsumer):
         if not (recover or settlement.requeued or settlement.dead or len(done) > 1):
             if done:
                 call["done_first"], call["done_last"] = done[0]
-            return self._link.run(SQL["exchange"], call)
+            return self._link.call(SQL["exchange"], call)
         with self._link.transaction() as transaction:
             refilled = self._renew_and_settle(transaction, settlement, recover)
-            rows = transaction.run(SQL["exchange"], call)
+            rows = transaction.call(SQL["exchange"], call)
         self._queues.wake(refilled, self._link)
         return rows
 
@@ -81,7 +81,7 @@ class PostgresConsumer(SQLConsumer):
             self._queues.database.run_slow(SQL["vacuum"])
 
     def _seconds_until_due(self) -> float:
-        [(seconds,)] = self._link.run(SQL["seconds_until_due"], {"queues": text_array(self._names)})
+        [(seconds,)] = self._link.call(SQL["seconds_until_due"], {"queues": text_array(self._names)})
         return math.inf if seconds is None else seconds
 
     def _listener(self) -> PostgresListener:

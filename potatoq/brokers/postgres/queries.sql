@@ -1,5 +1,5 @@
 -- name: send
-SELECT potatoq.send(:sender, :serial, :heads, :payloads, :channels)
+SELECT FROM potatoq.send(:sender, :serial, :heads, :payloads, :channels)
 
 -- name: send_within
 -- Other drivers need the casts.

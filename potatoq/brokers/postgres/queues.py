@@ -38,7 +38,7 @@ class PostgresQueues(SQLQueues):
         try:
             for parameters in self._chunks(rows):
                 serial += 1
-                self.database.run(SQL["send"], {"sender": sender, "serial": serial, **parameters})
+                self.database.call(SQL["send"], {"sender": sender, "serial": serial, **parameters})
         except StorageError:
             self._senders.failed(ticket, messages)
             raise

@@ -49,8 +49,10 @@ class SQLQueues(ABC):
         return sorted({name for (name,) in self.database.run(SQL["queue_names"])})
 
     def depth(self, queue: str) -> Depth:
-        [(ready, total, oldest)] = self.database.run(SQL["depth"], {"queue": queue})
-        return Depth(ready, total - ready, oldest)
+        return Depth(*self.database.run(SQL["depth"], {"queue": queue})[0])
+
+    def parked(self, queue: str, limit: int) -> list[tuple[float, bytes]]:
+        return self.database.run(SQL["parked"], {"queue": queue, "limit": limit})
 
     def purge(self, queue: str) -> int:
         return in_batches(self.database, self.dialect_sql["purge"], queue=queue)

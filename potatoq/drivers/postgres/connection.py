@@ -66,6 +66,7 @@ class Connection:
         self.notified = False
         self._url = url
         self._schema = schema
+        self._prepared: dict[str, bytes] = {}
         defaults = {"connect_timeout": math.ceil(timeout), "fallback_application_name": "potatoq"}
         options: dict[str, Any] = {**defaults, **parameters, "client_encoding": "utf8"}
         try:
@@ -102,11 +103,23 @@ class Connection:
     def run(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
         try:
             self._send(query, parameters)
-            result = self._results()[-1]
-            if not result.ntuples:
-                return []
-            self._adapt.set_pgresult(result)
-            return self._adapt.load_rows(0, result.ntuples, tuple)
+            return self._rows()
+        except BaseException as error:
+            raise self._fail(error) from None
+
+    def call(self, query: str, parameters: Parameters) -> list[Row]:
+        """`run` for a hot call of one of our functions, whose signature settles each parameter's type."""
+        text, names = _compile(query, self._schema)
+        values = [parameters[name] for name in names]
+        formats = [type(value) is bytes for value in values]
+        try:
+            values = [each if each is None or type(each) is bytes else str(each).encode() for each in values]
+            if self.pooled:
+                self._pgconn.send_query_params(text, values, None, formats, pq.Format.BINARY)
+            else:
+                name = self._prepared.get(query) or self._prepare(query, text)
+                self._pgconn.send_query_prepared(name, values, formats, pq.Format.BINARY)
+            return self._rows()
         except BaseException as error:
             raise self._fail(error) from None
 
@@ -148,6 +161,19 @@ class Connection:
         adapt = self._adapt
         values = adapt.dump_sequence([parameters[name] for name in names], [PyFormat.AUTO] * len(names))
         self._pgconn.send_query_params(text, values, adapt.types, adapt.formats, pq.Format.BINARY)
+
+    def _prepare(self, query: str, text: bytes) -> bytes:
+        name = self._prepared[query] = b"potatoq_%d" % len(self._prepared)
+        self._pgconn.send_prepare(name, text)
+        self._results()
+        return name
+
+    def _rows(self) -> list[Row]:
+        result = self._results()[-1]
+        if not result.nfields or not result.ntuples:
+            return []
+        self._adapt.set_pgresult(result)
+        return self._adapt.load_rows(0, result.ntuples, tuple)
 
     def _sync(self, statements: int) -> None:
         self._pgconn.pipeline_sync()

@@ -56,6 +56,10 @@ class PostgresDatabase:
         with self._borrow() as connection:
             return connection.run(query, parameters)
 
+    def call(self, query: str, parameters: Parameters) -> list[Row]:
+        with self._borrow() as connection:
+            return connection.call(query, parameters)
+
     def run_slow(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
         """For a statement that may rightly keep the server silent for minutes."""
         with contextlib.closing(self._connect()) as connection:

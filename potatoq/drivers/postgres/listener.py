@@ -25,6 +25,9 @@ class PostgresListener:
     def run(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
         return self._connected().run(query, parameters)
 
+    def call(self, query: str, parameters: Parameters) -> list[Row]:
+        return self._connected().call(query, parameters)
+
     def run_many(self, query: str, rows: Iterable[Parameters], /) -> None:
         with self.transaction() as connection:
             connection.run_many(query, rows)

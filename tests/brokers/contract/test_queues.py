@@ -187,6 +187,15 @@ def test_parked_messages_are_counted_put_back_and_purged(bench, broker):
     assert broker.queues.unpark() == 0
 
 
+@needs("counts_parked")
+def test_parked_messages_are_listed_from_the_soonest(bench, broker):
+    bench.send(300, 100, 200, "ready")
+    consumer, now = bench.consumer(), round(broker.now())
+    settle(consumer, requeued=[Requeue(each, due=now + values([each])[0]) for each in take(consumer, 3)])
+    listed = [(due - now, unpack(payload).body) for due, payload in broker.queues.parked("q", 2)]
+    assert listed == [(100, b"100"), (200, b"200")]
+
+
 def test_depth_counts_what_waits(bench, broker):
     assert broker.queues.depth("unknown").ready == 0
     before = broker.now()

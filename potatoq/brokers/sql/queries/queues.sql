@@ -13,11 +13,17 @@ UNION ALL
 SELECT queue FROM potatoq.messages WHERE holder IS NOT NULL
 
 -- name: depth
-SELECT count(*) FILTER (WHERE due <= (SELECT potatoq.now())), count(*), (
-    SELECT sent_at FROM potatoq.messages WHERE holder IS NULL AND queue = :queue AND due = 0
-    ORDER BY priority DESC, id LIMIT 1
-)
-FROM potatoq.messages WHERE holder IS NULL AND queue = :queue
+SELECT
+    (SELECT count(*) FROM potatoq.messages
+        WHERE holder IS NULL AND queue = :queue AND due <= (SELECT potatoq.now())),
+    (SELECT count(*) FROM potatoq.messages
+        WHERE holder IS NULL AND queue = :queue AND due > (SELECT potatoq.now())),
+    (SELECT sent_at FROM potatoq.messages WHERE holder IS NULL AND queue = :queue AND due = 0
+        ORDER BY priority DESC, id LIMIT 1)
+
+-- name: parked
+SELECT due, payload FROM potatoq.messages WHERE holder IS NULL AND queue = :queue AND due > (SELECT potatoq.now())
+ORDER BY due LIMIT :limit
 
 -- name: renew_holder
 INSERT INTO potatoq.holders VALUES (:holder, :worker, :info, :turn, potatoq.now() + :lease)

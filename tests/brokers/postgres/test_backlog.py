@@ -1,0 +1,45 @@
+"""The cost of a take is counted in pages read, which does not depend on the machine's speed."""
+
+import pytest
+
+from potatoq.brokers.ports.queues import Settlement
+from potatoq.brokers.postgres.consumer import MESSAGES_BETWEEN_VACUUMS
+from tests.support.brokers import Bench, outgoing, take
+from tests.support.waiting import wait_until
+
+PAGES_READ = """
+SELECT sum(pg_stat_get_xact_blocks_fetched(oid))::bigint FROM pg_class WHERE relname LIKE 'potatoq_messages%'
+"""
+
+
+def pages_for_one_take(consumer):
+    consumer.exchange(Settlement(done=take(consumer, 10)), 0)
+    with consumer._link.transaction() as session:
+        [(before,)] = session.run(PAGES_READ)
+        batch = consumer.exchange(Settlement(), 10)
+        [(after,)] = session.run(PAGES_READ)
+    consumer.exchange(Settlement(done=batch), 0)
+    assert len(batch) == 10
+    return after - before
+
+
+@pytest.mark.parametrize("count", [MESSAGES_BETWEEN_VACUUMS, pytest.param(1_000_000, marks=pytest.mark.long)])
+def test_a_take_costs_the_same_with_a_backlog_and_after_it(postgres_url, count):
+    with Bench(postgres_url, connect_timeout=60) as bench:
+        consumer, thousand = bench.consumer(), [outgoing(1)] * 1000
+        bench.send(*range(20))
+        fresh = pages_for_one_take(consumer)
+
+        for _ in range(count // 1000 + 1):
+            bench.broker.queues.send(thousand)
+        assert pages_for_one_take(consumer) < 2 * fresh
+
+        batch = []
+        while batch := consumer.exchange(Settlement(done=batch), 500):
+            pass
+
+        def is_cheap_again():
+            bench.send(*range(20))
+            return pages_for_one_take(consumer) < 2 * fresh
+
+        wait_until(is_cheap_again)
