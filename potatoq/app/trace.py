@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 from time import perf_counter
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,7 @@ from potatoq import signals
 from potatoq._state import current_call
 from potatoq.app import coroutines
 from potatoq.app.context import Context
+from potatoq.app.instrumented import build_tracer as build_tracer
 from potatoq.canvas.continuation import send_followers
 from potatoq.exceptions import Ignore, Reject, Retry
 from potatoq.states import FAILURE, IGNORED, REJECTED, RETRY, SUCCESS
@@ -44,6 +45,13 @@ class Outcome(msgspec.Struct, gc=False):
     unstored: bytes | None = None  # an encoded result that the caller must store
 
 
+class Fence(NamedTuple):
+    """Asked, after a task that took long enough, whether its outcome is still this worker's to record."""
+
+    after: float
+    check: Callable[[Context], None]  # raises SystemExit if not
+
+
 def task_has_custom(task: object, attr: str) -> bool:
     """Whether anything but the base Task defines the attribute."""
     owners = (each for each in (task, *type(task).__mro__) if attr in vars(each))
@@ -70,6 +78,7 @@ class Tracer:
         propagate: bool = False,
         defer: bool = False,
         persist: Callable[..., Any] = _call,
+        fence: Fence | None = None,
     ) -> None:
         self.task = task
         self.app = task.app
@@ -77,6 +86,7 @@ class Tracer:
         self.eager = eager
         self.propagate = propagate
         self.persist = persist
+        self._fence_after, self._check_fence = fence or (float("inf"), None)
         self._custom_call = task_has_custom(task, "__call__")
         self._loader_hooks = self.app.loader.has_task_hooks
         self._prepares = self._loader_hooks or task.track_started or task_has_custom(task, "before_start")
@@ -120,6 +130,8 @@ class Tracer:
         self.task.before_start(request.id, request.args, request.kwargs)
 
     def returned(self, request: Context, value: Any, runtime: float) -> Outcome:
+        if runtime > self._fence_after and self._check_fence:
+            self._check_fence(request)
         outcome = Outcome(SUCCESS, value, runtime)
         try:
             if request.chain or request.callbacks:
@@ -140,9 +152,20 @@ class Tracer:
             self._end(request, outcome)
         return outcome
 
+    def returns_quickly(self, request: Context, runtime: float) -> bool:
+        """Whether `returned` would wait for no server and call none of the project's code."""
+        if request.chain or request.callbacks or runtime > self._fence_after:
+            return False
+        return self._can_defer(request) or not (self._stores or self._has_hooks or request.chord)
+
+    def _can_defer(self, request: Context) -> bool:
+        return self._defers and not (
+            request.chord or signals.task_success.receivers or signals.task_postrun.receivers
+        )
+
     def _store_success(self, request: Context, outcome: Outcome) -> None:
         wanted = self._wants_result(request)
-        if self._defers and not (request.chord or signals.task_success.receivers or signals.task_postrun.receivers):
+        if self._can_defer(request):
             if wanted:
                 outcome.unstored = self.backend.encode_success(request.id, outcome.value, request)
         elif wanted or request.chord:
@@ -152,12 +175,14 @@ class Tracer:
         ignored = vars(request).get("ignore_result")
         return self._stores and not (self.task.ignore_result if ignored is None else ignored)
 
-    def _wants_error(self, request: Context) -> bool:
+    def wants_error(self, request: Context) -> bool:
         return self._wants_result(request) or (self._stores and bool(self.task.store_errors_even_if_ignored))
 
     def raised(self, request: Context, error: BaseException, runtime: float) -> Outcome:
         if not isinstance(error, Exception) and (self.eager or isinstance(error, SystemExit | KeyboardInterrupt)):
             raise error
+        if runtime > self._fence_after and self._check_fence:
+            self._check_fence(request)
         outcome = Outcome(FAILURE, error, runtime, ExceptionInfo((type(error), error, error.__traceback__)))
         if isinstance(error, Ignore):
             outcome.state = IGNORED
@@ -181,7 +206,7 @@ class Tracer:
     def _retried(self, request: Context, retry: Retry, outcome: Outcome) -> None:
         einfo = outcome.einfo
         assert einfo is not None
-        if self._wants_error(request):
+        if self.wants_error(request):
             self.persist(self.backend.mark_as_retry, request.id, retry.exc or retry, einfo.traceback, request)
         self._hook(request, self.task.on_retry, retry.exc, request.id, request.args, request.kwargs, einfo)
         signals.task_retry.send(self.task, request=request, reason=retry, einfo=einfo)
@@ -190,7 +215,7 @@ class Tracer:
     def _failed(self, request: Context, error: BaseException, outcome: Outcome) -> None:
         task, einfo = self.task, outcome.einfo
         assert einfo is not None
-        stored = self._wants_error(request)
+        stored = self.wants_error(request)
         if stored or request.errbacks or request.chord or request.chain:
             with self.app.publisher.patiently():
                 mark = self.backend.mark_as_failure

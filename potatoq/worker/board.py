@@ -1,0 +1,72 @@
+"""What each process that runs tasks is doing, in memory shared with the supervisor and the service."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_TASK = struct.Struct("ddd104p")
+_PROGRESS = struct.Struct("QQdd")
+_SLOT_SIZE = 192
+_DOOMED_AT = _TASK.size + _PROGRESS.size
+ID_BYTES = 103
+
+
+class Running(NamedTuple):
+    started_at: float  # on the monotonic clock; 0 between batches
+    soft_limit: float
+    hard_limit: float
+    task_id: bytes
+
+
+class Progress(NamedTuple):
+    processed: int
+    busy: int
+    seen_at: float  # when it last heard from the broker; 0 for an empty slot
+    idle_since: float  # 0 while it finds work
+
+
+class Slot:
+    def __init__(self, memory: mmap.mmap, index: int) -> None:
+        self._memory, self._at = memory, index * _SLOT_SIZE
+        self.set_running = functools.partial(_TASK.pack_into, memory, self._at)
+        self.set_progress = functools.partial(_PROGRESS.pack_into, memory, self._at + _TASK.size)
+
+    @property
+    def running(self) -> Running:
+        return Running(*_TASK.unpack_from(self._memory, self._at))
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(*_PROGRESS.unpack_from(self._memory, self._at + _TASK.size))
+
+    @property
+    def doomed(self) -> bool:
+        """Set before a SIGTERM that is meant for the running task, and not for the whole worker."""
+        return bool(self._memory[self._at + _DOOMED_AT])
+
+    @doomed.setter
+    def doomed(self, doomed: bool) -> None:
+        self._memory[self._at + _DOOMED_AT] = doomed
+
+    def clear(self) -> None:
+        """For the next process. The count of tasks goes on."""
+        self.set_running(0, 0, 0, b"")
+        self.set_progress(self.progress.processed, 0, 0, 0)
+        self.doomed = False
+
+
+class Board:
+    def __init__(self, size: int) -> None:
+        self._memory = mmap.mmap(-1, (size + 1) * _SLOT_SIZE)
+        self._used = memoryview(self._memory)[size * _SLOT_SIZE :].cast("Q")
+
+    def slot(self, index: int) -> Slot:
+        self._used[0] = max(self._used[0], index + 1)
+        return Slot(self._memory, index)
+
+    def __iter__(self) -> Iterator[Slot]:
+        return (Slot(self._memory, index) for index in range(self._used[0]))

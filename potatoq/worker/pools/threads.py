@@ -1,0 +1,69 @@
+"""A thread for each running task. Under gevent and eventlet, the threads are greenlets."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from time import monotonic
+
+from potatoq._state import join_will_block
+from potatoq.worker import interrupts
+from potatoq.worker.engine import Engine
+from potatoq.worker.outage import GaveUp
+
+
+class ThreadPool:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._work = threading.Condition(threading.Lock())
+        self._threads = self._idle = 0
+        self._closed = False
+
+    def kick(self) -> None:
+        engine = self._engine
+        with self._work:
+            wanted = min(len(engine.feed.waiting), engine.slots - len(engine.feed.running))
+            woken = min(wanted, self._idle)
+            self._idle -= woken
+            self._work.notify(woken)
+            new = min(wanted - woken, engine.slots - self._threads)
+            self._threads += new
+        for _ in range(new):
+            threading.Thread(target=self._serve, name="potatoq-task", daemon=True).start()
+
+    def _serve(self) -> None:
+        engine, pool = self._engine, self._engine.site.options.pool
+        interrupt = interrupts.for_this_thread() if pool == "threads" else interrupts.for_this_greenlet(pool)
+        join_will_block.set(pool == "threads")
+        engine.site.app.set_current()
+        while True:
+            self._drain(interrupt)
+            with self._work:
+                if self._closed:
+                    return
+                if not engine.feed.waiting:
+                    self._idle += 1
+                    self._work.wait()
+
+    def _drain(self, interrupt: interrupts.Interrupt) -> None:
+        engine, feed = self._engine, self._engine.feed
+        while job := feed.start_next():
+            if not feed.waiting and len(feed.running) < engine.slots:
+                engine.bell.ring()
+            job.interrupt = interrupt
+            try:
+                engine.runner.execute(job)
+            except GaveUp:
+                engine.abandon()
+                return
+            except BaseException as error:  # an interrupt that came just as the task ended
+                with contextlib.suppress(GaveUp):
+                    engine.runner.cut_short(job, error)
+            engine.processed += 1
+            engine.pace.ran(1, monotonic() - job.started_at)
+        engine.bell.ring()
+
+    def close(self) -> None:
+        with self._work:
+            self._closed = True
+            self._work.notify_all()

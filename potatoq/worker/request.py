@@ -1,0 +1,148 @@
+"""A worker's view of one call. A task may name a subclass as its `Request`, to hear how the call goes."""
+
+from __future__ import annotations
+
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from potatoq.app.context import Context
+from potatoq.protocol.serializers import Decoder
+from potatoq.utils.saferepr import saferepr
+from potatoq.utils.time import maybe_iso8601
+
+if TYPE_CHECKING:
+    from potatoq.app.task import Task
+    from potatoq.protocol.envelope import Message
+    from potatoq.worker.jobs import Job
+
+_FROM_CONTEXT = frozenset(
+    {
+        *("id", "args", "kwargs", "root_id", "parent_id", "reply_to", "correlation_id", "delivery_info"),
+        *("chord", "errbacks", "group", "group_index", "stamps", "stamped_headers", "replaced_task_nesting"),
+        *("hostname", "utc", "ignore_result"),
+    }
+)
+
+
+class Request:
+    """The worker has already acted when it calls an `on_` method, so these do nothing unless overridden."""
+
+    time_start: float | None = None
+    worker_pid: int | None = None
+
+    def __init__(
+        self, message: Message, *args: Any, task: Task, context: Context | None = None, **options: Any
+    ) -> None:
+        self.message, self.task, self.app = message, task, task.app
+        self._context = context or Context.from_message(
+            message, Decoder(task.app.conf.accept_content), options.get("hostname")
+        )
+        self.type = self._context.task
+        self.name = self._context.shadow or self.type
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _FROM_CONTEXT:
+            return getattr(self._context, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @property
+    def request_dict(self) -> dict[str, Any]:
+        return vars(self._context)
+
+    @property
+    def task_id(self) -> str:
+        return str(self.id)
+
+    @property
+    def task_name(self) -> str:
+        return str(self.name)
+
+    @property
+    def argsrepr(self) -> str:
+        return self._context.get("argsrepr") or saferepr(self.args, 1024)
+
+    @property
+    def kwargsrepr(self) -> str:
+        return self._context.get("kwargsrepr") or saferepr(self.kwargs, 1024)
+
+    @property
+    def eta(self) -> datetime | None:
+        return maybe_iso8601(self._context.eta)
+
+    @property
+    def expires(self) -> datetime | None:
+        return maybe_iso8601(self._context.expires)
+
+    @property
+    def time_limits(self) -> tuple[float | None, float | None]:
+        return self._context.time_limit, self._context.soft_time_limit
+
+    @property
+    def body(self) -> bytes:
+        return self.message.body
+
+    @property
+    def content_type(self) -> str | None:
+        return self.message.content_type
+
+    @property
+    def content_encoding(self) -> str | None:
+        return self.message.content_encoding
+
+    @property
+    def acknowledged(self) -> bool:
+        return self.time_start is not None and not self.task.acks_late
+
+    @property
+    def store_errors(self) -> bool:
+        return not self.task.ignore_result or bool(self.task.store_errors_even_if_ignored)
+
+    def on_accepted(self, pid: int, time_accepted: float) -> None:
+        """The task is about to start."""
+
+    def on_timeout(self, soft: bool, timeout: float) -> None:
+        """A time limit has passed."""
+
+    def on_success(self, failed__retval__runtime: tuple[Any, Any, float], **kwargs: Any) -> None:
+        """The task has ended in its process. The tuple's first item says whether it raised."""
+
+    def on_retry(self, exc_info: Any) -> None:
+        """The task has asked to be tried again."""
+
+    def on_failure(self, exc_info: Any, send_failed_event: bool = True, return_ok: bool = False) -> None:
+        """The task raised or, with `return_ok` false, was lost or killed."""
+
+    def info(self, safe: bool = False) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "name": self.name,
+            "args": self.argsrepr if safe else self.args,
+            "kwargs": self.kwargsrepr if safe else self.kwargs,
+            "type": self.type,
+            "hostname": self.hostname,
+            "time_start": self.time_start,
+            "acknowledged": self.acknowledged,
+            "delivery_info": self.delivery_info,
+            "worker_pid": self.worker_pid,
+        }
+
+    def humaninfo(self) -> str:
+        return f"{self.name}[{self.id}]"
+
+    def __str__(self) -> str:
+        times = {"ETA": self.eta, "expires": self.expires}
+        return " ".join([self.humaninfo(), *(f" {name}:[{when}]" for name, when in times.items() if when)])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.humaninfo()} {self.argsrepr} {self.kwargsrepr}>"
+
+
+def request_of(job: Job) -> Request:
+    if job.custom is None:
+        cls, task = job.plan.request_cls or Request, job.plan.task
+        job.custom = cls(job.message, task=task, context=job.request, app=task.app, hostname=job.request.hostname)
+    request: Request = job.custom
+    if job.started_at:
+        request.time_start = time.time() - (time.monotonic() - job.started_at)
+    return request

@@ -1,0 +1,122 @@
+"""Sees one started job through to its fate."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+
+from potatoq import signals, states
+from potatoq.app import trace
+from potatoq.app.trace import Outcome
+from potatoq.exceptions import WorkerShutdown, WorkerTerminate
+from potatoq.worker.feed import Disowned, Feed
+from potatoq.worker.interrupts import HardLimit, Terminate
+from potatoq.worker.jobs import Fate, Job, dead_letter, is_periodic
+from potatoq.worker.journal import Death
+from potatoq.worker.outage import GaveUp
+from potatoq.worker.request import request_of
+from potatoq.worker.site import Site
+
+logger = logging.getLogger("celery.worker.strategy")
+
+
+class Runner:
+    def __init__(self, site: Site, feed: Feed) -> None:
+        self._site = site
+        self._feed = feed
+        self._endings = feed.admission.endings
+        self.exit: BaseException | None = None  # with which a task last asked its process to end
+
+    def execute(self, job: Job) -> None:
+        job.plan.started += 1
+        try:
+            if job.watched and not self.before(job):
+                return
+            outcome = job.plan.run(job.request)
+        except BaseException as error:
+            self.cut_short(job, error)
+        else:
+            if job.watched or outcome.state != states.SUCCESS:
+                self.after(job, outcome)
+            else:
+                self._feed.finish(job, None, outcome.unstored)
+
+    def before(self, job: Job) -> bool:
+        """Announce the job. False if it is not to run, and then it is finished."""
+        request, site = job.request, self._site
+        if logger.isEnabledFor(logging.INFO):
+            data = {"id": request.id, "name": request.shadow or request.task, "eta": request.eta}
+            data.update(args=request.get("argsrepr"), kwargs=request.get("kwargsrepr"))
+            logger.info(trace.LOG_RECEIVED, data, extra={"data": data})
+        if signals.task_received.receivers:
+            signals.task_received.send(site.consumer, request=request_of(job))
+        events = site.options.task_events
+        if events:
+            site.events.received(request)
+        if not self._may_run(job):
+            self._feed.finish(job)
+            return False
+        if job.plan.request_cls:
+            request_of(job).worker_pid = os.getpid()
+            self._endings.call_hook(job.custom.on_accepted, os.getpid(), time.monotonic())
+        if events:
+            site.events.started(request)
+        return True
+
+    def _may_run(self, job: Job) -> bool:
+        request, site, revoked = job.request, self._site, self._feed.admission.revoked
+        if job.expired or (revoked.keys and request in revoked):
+            self._endings.revoked(job, "expired" if job.expired else "revoked")
+            return False
+        reason = site.persist(site.runs.admit, request) if is_periodic(request) else None
+        if reason:
+            logger.info("Skipping %r[%r]: %s", request.task, request.id, reason)
+        return not reason
+
+    def after(self, job: Job, outcome: Outcome) -> None:
+        request, succeeded = job.request, outcome.state == states.SUCCESS
+        self._feed.finish(job, None if succeeded else self._endings.after(job, outcome), outcome.unstored)
+        if self._site.options.task_events:
+            self._site.events.finished(request, outcome)
+        if job.plan.request_cls:
+            self._call_request_hooks(job, outcome)
+        self._endings.tell_scheduler(request, outcome.state, outcome.runtime, None if succeeded else outcome.value)
+
+    def _call_request_hooks(self, job: Job, outcome: Outcome) -> None:
+        custom, call = request_of(job), self._endings.call_hook
+        call(custom.on_success, (outcome.einfo is not None, outcome.einfo or outcome.value, outcome.runtime))
+        if outcome.einfo:
+            call(custom.on_failure, outcome.einfo, return_ok=True)
+        if outcome.state == states.RETRY:
+            call(custom.on_retry, outcome.einfo)
+
+    def cut_short(self, job: Job, error: BaseException) -> None:
+        """Something got past the tracer, which has then recorded no outcome."""
+        if isinstance(error, GaveUp):
+            raise error
+        if job.delivery.seq in self._feed.running:
+            self._feed.finish(job, self._fate(job, error))
+
+    def _fate(self, job: Job, error: BaseException) -> Fate:
+        request = job.request
+        if isinstance(error, HardLimit):
+            return self._endings.timed_out(job, job.hard_limit)
+        if isinstance(error, Disowned):
+            logger.warning("Dropped the outcome of %r[%r]: this worker was taken for dead.", request.task, request.id)
+            # Recovery has normally settled the message by now, and then this changes nothing.
+            return dead_letter(job.delivery, "worker lost: it stopped answering", request.id, request.task)
+        if isinstance(error, Exception):
+            logger.critical("Could not record the outcome of %r[%r]", request.task, request.id, exc_info=error)
+            self._endings.never_ran(request, error)
+            return dead_letter(job.delivery, f"internal error: {error!r}", request.id, request.task)
+        self.exit = error
+        if isinstance(error, Terminate):
+            self._endings.revoked(job, "terminated", job.signum)
+            return None
+        code = getattr(error, "code", 1)
+        return self._endings.lost(job, Death(code if isinstance(code, int) else int(code is not None)))
+
+    @property
+    def asks_shutdown(self) -> bool:
+        return isinstance(self.exit, WorkerShutdown | WorkerTerminate)

@@ -1,0 +1,83 @@
+"""What every part of a running worker shares."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from potatoq.utils import cached_property, uuid
+from potatoq.worker import outage
+from potatoq.worker.board import Board
+from potatoq.worker.options import Options
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+    from potatoq.events.tasks import TaskEvents
+    from potatoq.scheduler.runs import Runs
+
+
+@dataclass
+class Site:
+    """Each process has its own copy. A supervisor touches none of the parts that are made on first use."""
+
+    app: Celery
+    options: Options
+    folder: Path
+    board: Board
+    consumer: Any = None  # the sender of signals about messages
+    worker_id: str = field(default_factory=uuid)
+    pid: int = field(default_factory=os.getpid)
+    started_at: float = field(default_factory=time.time)
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def hostname(self) -> str:
+        return self.options.hostname
+
+    @property
+    def lease(self) -> float:
+        return float(self.app.conf.worker_lost_after)
+
+    @cached_property
+    def persist(self) -> Any:
+        return functools.partial(outage.persist, self.stopping)
+
+    @cached_property
+    def events(self) -> TaskEvents:
+        from potatoq.events.tasks import TaskEvents
+
+        return TaskEvents(self.app, self.hostname)
+
+    @cached_property
+    def runs(self) -> Runs:
+        from potatoq.scheduler.runs import Runs
+
+        return Runs(self.app, self.worker_id)
+
+    def flush_events(self) -> None:
+        if "events" in vars(self):
+            self.events.flush()
+
+    def apply(self, order: str, arguments: dict[str, Any]) -> None:
+        """Carry out an order that changes how tasks are run."""
+        queues = self.app.publisher.queues
+        match order:
+            case "rate_limit":
+                self.app.tasks[arguments["task"]].rate_limit = arguments["rate"]
+            case "time_limit":
+                task = self.app.tasks[arguments["task"]]
+                task.time_limit, task.soft_time_limit = arguments["hard"], arguments["soft"]
+            case "add_queue":
+                options = {name: value for name, value in arguments.items() if value is not None}
+                queues.select_add(options.pop("name"), **options)
+            case "cancel_queue":
+                queues.deselect([arguments["name"]])
+            case "events":
+                self.options.task_events = arguments["enabled"]
+            case _:
+                raise ValueError(f"The {self.options.pool} pool cannot {order}.")
