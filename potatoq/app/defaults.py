@@ -36,6 +36,7 @@ OWN = {
     "task_dead_letter_failures": Option(False, "bool"),
     "task_max_deliveries": Option(5, "count"),
     "task_rate_limit_scope": Option("worker", "string", ("worker", "cluster")),
+    "task_revoke_expires": Option(timedelta(days=30), "seconds"),
     "worker_lost_after": Option(15.0, "positive"),
     "worker_scheduler": Option(True, "bool"),
     "worker_state_dir": Option(None, "path"),

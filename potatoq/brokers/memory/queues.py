@@ -124,6 +124,12 @@ class MemoryQueues:
             self._state.promote(found, time.time())
             return Depth(len(found.ready), len(found.parked), found.ready[0].sent_at if found.ready else None)
 
+    def parked(self, queue: str, limit: int) -> list[tuple[float, bytes]]:
+        with self._state.lock:
+            found = self._state.queues.get(queue)
+            soonest = heapq.nsmallest(limit, found.parked if found else [])
+            return [(due, stored.payload) for due, stored in soonest]
+
     def purge(self, queue: str) -> int:
         with self._state.lock:
             found = self._state.queues.pop(queue, None)

@@ -10,12 +10,22 @@ import msgspec
 from potatoq.protocol.envelope import Message
 
 
+class ListenerQueue(msgspec.Struct, frozen=True):
+    """How a listener's queue is declared, on brokers that have one. Times are in seconds."""
+
+    message_ttl: float | None = None
+    expires: float | None = None
+    durable: bool = False  # and so not deleted when its listener leaves
+    exclusive: bool = True
+
+
 class Channel(msgspec.Struct, frozen=True):
     """An exchange. Where Celery may share the broker, it is laid out as Celery lays it out."""
 
     name: str
     kind: Literal["fanout", "topic", "direct"]
     durable: bool = False
+    queue: ListenerQueue = ListenerQueue()
 
 
 class Subscription(Protocol):

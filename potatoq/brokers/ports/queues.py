@@ -136,6 +136,9 @@ class Queues(Protocol):
 
     def depth(self, queue: str) -> Depth: ...
 
+    def parked(self, queue: str, limit: int) -> list[tuple[float, bytes]]:
+        """When each parked message is due, and its payload, soonest first. Empty where they cannot be seen."""
+
     def purge(self, queue: str) -> int:
         """Delete ready and parked messages, and count them."""
 

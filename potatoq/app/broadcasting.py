@@ -1,0 +1,109 @@
+"""What remote control and events have in common: values sent to whoever is listening on the broker's bus."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from potatoq import exceptions
+from potatoq.brokers.ports import Broker
+from potatoq.brokers.ports.bus import Channel, Subscription
+from potatoq.exceptions import StorageError
+from potatoq.protocol import serializers
+from potatoq.protocol.envelope import Message
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+logger = logging.getLogger("celery.bus")
+
+TRANSIENT = 1
+_RETRY_OPTIONS = ("max_retries", "interval_start", "interval_step", "interval_max")
+
+
+def broker_for(app: Celery, connection: Any, write: bool) -> Broker:
+    """The broker of a kombu connection, channel or producer, or the app's own."""
+    if connection is None:
+        return app.write_broker if write else app.broker
+    return app.broker_of(connection_of(connection))
+
+
+def connection_of(holder: Any) -> Any:
+    if holder is None or hasattr(holder, "as_uri"):
+        return holder
+    return getattr(holder.connection, "client", holder.connection)
+
+
+def compose(value: Any, serializer: str, headers: dict[str, Any], delivery_mode: int = TRANSIENT) -> Message:
+    content_type, encoding, data = serializers.encoder(serializer)(value)
+    return Message(data, content_type, encoding, headers, {"delivery_mode": delivery_mode})
+
+
+def readable(messages: Iterable[Message], decoder: serializers.Decoder) -> Iterator[Any]:
+    """The value of each message. One that cannot be read is logged and skipped."""
+    for message in messages:
+        try:
+            data = message.body
+            if compression := message.headers.get("compression"):
+                data = serializers.decompress(data, compression)
+            value = decoder.decode(data, message.content_type, message.content_encoding)
+        except Exception as error:
+            logger.error("Skipped an event or control message that cannot be read: %r", error)
+        else:
+            yield value
+
+
+@contextmanager
+def operational_errors() -> Iterator[None]:
+    """Callers written for Celery catch kombu's error when the broker is down."""
+    try:
+        yield
+    except StorageError as error:
+        raise exceptions.OperationalError(str(error)) from error
+
+
+def retrying(call: Callable[[], Any], policy: Mapping[str, Any]) -> Any:
+    from kombu.utils.functional import retry_over_time
+
+    options = {name: policy[name] for name in _RETRY_OPTIONS if name in policy}
+    return retry_over_time(call, StorageError, errback=lambda _, pauses, __: next(pauses), **options)
+
+
+class Listener:
+    """A subscription that is taken out again after an outage."""
+
+    def __init__(self, broker: Broker, channel: Channel, keys: Sequence[str], name: str) -> None:
+        self._subscribe = lambda: broker.bus.subscribe(channel, keys, name)
+        self._name = channel.name
+        self._subscription: Subscription | None = None
+        self._retry_at = 0.0
+        self._last_error: str | None = None
+
+    def connect(self) -> None:
+        """Raises StorageError."""
+        self._subscription = self._subscription or self._subscribe()
+
+    def receive(self, timeout: float) -> list[Message]:
+        if (pause := self._retry_at - time.monotonic()) > 0:
+            time.sleep(max(0, min(pause, timeout)))
+            return []
+        try:
+            self.connect()
+            assert self._subscription is not None
+            messages = self._subscription.receive(timeout)
+        except StorageError as error:
+            if str(error) != self._last_error:
+                logger.warning("Cannot listen on %s, and will keep trying: %s", self._name, error)
+            self._last_error, self._retry_at = str(error), time.monotonic() + 1
+            self.close()
+            return []
+        self._last_error = None
+        return messages
+
+    def close(self) -> None:
+        subscription, self._subscription = self._subscription, None
+        if subscription:
+            subscription.close()

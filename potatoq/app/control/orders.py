@@ -1,0 +1,186 @@
+"""Orders for workers. Each takes `broadcast`'s options, and with `reply=True` returns the replies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from potatoq._state import app_or_default
+from potatoq.app.broadcasting import broker_for, operational_errors, retrying
+from potatoq.app.control import revoking
+from potatoq.app.control.inspect import Inspect
+from potatoq.app.control.mailbox import Command, Mailbox
+from potatoq.exceptions import ImproperlyConfigured
+from potatoq.utils import cached_property
+
+
+class Control:
+    def __init__(self, app: Any = None) -> None:
+        self.app = app_or_default(app)
+        if self.app.conf.control_queue_durable and self.app.conf.control_queue_exclusive:
+            raise ImproperlyConfigured(
+                "control_queue_durable and control_queue_exclusive cannot both be True."
+            )
+
+    @cached_property
+    def inspect(self) -> type[Inspect]:
+        bound: type[Inspect] = self.app.subclass_with_self(Inspect, reverse="control.inspect")
+        return bound
+
+    def broadcast(
+        self,
+        command: str,
+        arguments: Mapping[str, Any] | None = None,
+        destination: Any = None,
+        connection: Any = None,
+        reply: bool = False,
+        timeout: float | None = 1.0,
+        limit: int | None = None,
+        callback: Callable[[Any], Any] | None = None,
+        channel: Any = None,
+        pattern: str | None = None,
+        matcher: str | None = None,
+        **extra_kwargs: Any,
+    ) -> Any:
+        """Send a command to every worker, to those in `destination`, or to those that match `pattern`.
+
+        Replies are collected until there are `limit` of them, one from each destination, or none has come
+        for `timeout` seconds.
+        """
+        if destination is not None and not isinstance(destination, list | tuple):
+            raise ValueError(f"destination must be a list/tuple not {type(destination)}")
+        names = list(destination) if destination else None
+        message = Command(command, {**(arguments or {}), **extra_kwargs}, names, pattern, matcher)
+        mailbox = Mailbox(self.app, connection or channel)
+        with operational_errors():
+            if not reply:
+                return mailbox.cast(message)
+            return mailbox.call(message, timeout, limit or len(names or ()), callback)
+
+    def purge(self, connection: Any = None) -> int:
+        """Delete the waiting messages of the app's queues, and count them."""
+        queues = broker_for(self.app, connection, write=True).queues
+        with operational_errors():
+            return sum(queues.purge(queue.name) for queue in self.app.amqp.queues.consumed())
+
+    discard_all = purge
+
+    def revoke(
+        self,
+        task_id: Any,
+        destination: Any = None,
+        terminate: bool = False,
+        signal: Any = "SIGTERM",
+        **kwargs: Any,
+    ) -> Any:
+        """Keep one task or a list of them from starting. With `terminate`, signal any that is running."""
+        ids = revoking.task_ids(task_id)
+        self._remember(ids, destination, kwargs)
+        arguments = {"task_id": task_id if isinstance(task_id, str | list | tuple) else ids}
+        arguments |= {"terminate": terminate, "signal": signal}  # type: ignore[dict-item]
+        return self.broadcast("revoke", destination=destination, arguments=arguments, **kwargs)
+
+    def terminate(self, task_id: Any, destination: Any = None, signal: Any = "SIGTERM", **kwargs: Any) -> Any:
+        return self.revoke(task_id, destination=destination, terminate=True, signal=signal, **kwargs)
+
+    def revoke_by_stamped_headers(
+        self,
+        headers: Any,
+        destination: Any = None,
+        terminate: bool = False,
+        signal: Any = "SIGTERM",
+        **kwargs: Any,
+    ) -> Any:
+        """Revoke every task that bears any of the stamps."""
+        self._remember(revoking.stamp_keys(revoking.parse_stamps(headers)), destination, kwargs)
+        arguments = {"headers": headers, "terminate": terminate, "signal": signal}
+        return self.broadcast(
+            "revoke_by_stamped_headers", destination=destination, arguments=arguments, **kwargs
+        )
+
+    def _remember(self, keys: list[str], destination: Any, options: dict[str, Any]) -> None:
+        """An order for all workers holds even if none is running. One for some is left to them."""
+        if not destination and not options.get("pattern"):
+            broker = broker_for(self.app, options.get("connection") or options.get("channel"), write=True)
+            with operational_errors():
+                retrying(
+                    lambda: revoking.remember(self.app, broker, keys), self.app.conf.task_publish_retry_policy
+                )
+
+    def ping(self, destination: Any = None, timeout: float = 1.0, **kwargs: Any) -> Any:
+        options = {"reply": True, "timeout": timeout} | kwargs
+        return self.broadcast("ping", arguments={}, destination=destination, **options)
+
+    def rate_limit(self, task_name: str, rate_limit: Any, destination: Any = None, **kwargs: Any) -> Any:
+        arguments = {"task_name": task_name, "rate_limit": rate_limit}
+        return self.broadcast("rate_limit", destination=destination, arguments=arguments, **kwargs)
+
+    def time_limit(
+        self,
+        task_name: str,
+        soft: float | None = None,
+        hard: float | None = None,
+        destination: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        arguments = {"task_name": task_name, "hard": hard, "soft": soft}
+        return self.broadcast("time_limit", destination=destination, arguments=arguments, **kwargs)
+
+    def add_consumer(
+        self,
+        queue: str,
+        exchange: str | None = None,
+        exchange_type: str = "direct",
+        routing_key: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        destination: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Have workers take from one more queue. `options` are those of kombu's `Queue.from_dict`."""
+        binding = {"exchange": exchange, "exchange_type": exchange_type, "routing_key": routing_key}
+        arguments = {"queue": queue, **binding, **(options or {})}
+        return self.broadcast("add_consumer", destination=destination, arguments=arguments, **kwargs)
+
+    def cancel_consumer(self, queue: str, destination: Any = None, **kwargs: Any) -> Any:
+        return self.broadcast(
+            "cancel_consumer", destination=destination, arguments={"queue": queue}, **kwargs
+        )
+
+    def enable_events(self, destination: Any = None, **kwargs: Any) -> Any:
+        return self.broadcast("enable_events", arguments={}, destination=destination, **kwargs)
+
+    def disable_events(self, destination: Any = None, **kwargs: Any) -> Any:
+        return self.broadcast("disable_events", arguments={}, destination=destination, **kwargs)
+
+    def heartbeat(self, destination: Any = None, **kwargs: Any) -> Any:
+        return self.broadcast("heartbeat", arguments={}, destination=destination, **kwargs)
+
+    def pool_grow(self, n: int = 1, destination: Any = None, **kwargs: Any) -> Any:
+        return self.broadcast("pool_grow", arguments={"n": n}, destination=destination, **kwargs)
+
+    def pool_shrink(self, n: int = 1, destination: Any = None, **kwargs: Any) -> Any:
+        return self.broadcast("pool_shrink", arguments={"n": n}, destination=destination, **kwargs)
+
+    def pool_restart(
+        self,
+        modules: Any = None,
+        reload: bool = False,
+        reloader: Any = None,
+        destination: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        arguments = {"modules": modules, "reload": reload, "reloader": reloader}
+        return self.broadcast("pool_restart", arguments=arguments, destination=destination, **kwargs)
+
+    def autoscale(self, max: int, min: int, destination: Any = None, **kwargs: Any) -> Any:
+        return self.broadcast(
+            "autoscale", arguments={"max": max, "min": min}, destination=destination, **kwargs
+        )
+
+    def shutdown(self, destination: Any = None, **kwargs: Any) -> Any:
+        return self.broadcast("shutdown", arguments={}, destination=destination, **kwargs)
+
+    def election(self, id: str, topic: str, action: Any = None, connection: Any = None) -> None:
+        """Have exactly one worker send the signature `action`, under the topic "task"."""
+        arguments = {"id": id, "topic": topic, "action": action}
+        self.broadcast("election", connection=connection, destination=None, arguments=arguments)

@@ -1,0 +1,53 @@
+"""Revocations are kept in the broker, so that they reach workers that start later."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from potatoq.brokers.ports import Broker
+from potatoq.utils.functional import maybe_list
+from potatoq.utils.time import maybe_timedelta
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+STAMP_PREFIX = "stamp:"
+_CENTURY = 100 * 365 * 86400.0
+
+
+def task_ids(task_id: Any) -> list[str]:
+    """One id or many, each once."""
+    return list(dict.fromkeys(str(each) for each in maybe_list(task_id) or ()))
+
+
+def stamp_keys(stamps: Mapping[str, Any]) -> list[str]:
+    """A key for each value of each header."""
+    return [
+        f"{STAMP_PREFIX}{header}={value}"
+        for header, values in stamps.items()
+        for value in maybe_list(values) or ()
+    ]
+
+
+def parse_stamps(headers: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:
+    """Stamps come as a mapping, or from the command line as `header=value` words."""
+    if isinstance(headers, Mapping):
+        return dict(headers)
+    values: dict[str, list[str]] = {}
+    for word in maybe_list(headers):
+        header, equals, value = word.partition("=")
+        if not equals:
+            raise ValueError(f"Write a stamp as header=value, not {word!r}")
+        values.setdefault(header, []).append(value)
+    return {header: each if len(each) > 1 else each[0] for header, each in values.items()}
+
+
+def remember(app: Celery, broker: Broker, keys: list[str]) -> None:
+    if keys:
+        keep = maybe_timedelta(app.conf.task_revoke_expires or _CENTURY)
+        broker.revocations.add(keys, keep.total_seconds())
+
+
+def revoked_ids(broker: Broker) -> list[str]:
+    return [key for key in broker.revocations.since(0)[1] if not key.startswith(STAMP_PREFIX)]

@@ -1,0 +1,249 @@
+"""The built-in commands that change something. Their replies are worded as Celery words them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from potatoq import platforms, states
+from potatoq.app.control import revoking
+from potatoq.utils.time import rate
+from potatoq.worker.control.panel import control_command, nok, ok
+from potatoq.worker.control.state import CommandState
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+logger = logging.getLogger("celery.worker.control")
+
+Reply = dict[str, Any]
+
+IDS = "[id1 [id2 [... [idN]]]]"
+_ELECTION_SECONDS = 600.0
+
+
+def learn_revoked(app: Celery, ids: Iterable[str] | None) -> None:
+    """Take in another worker's revoked ids, without prolonging those that are known."""
+    if ids:
+        known = set(revoking.revoked_ids(app.broker))
+        revoking.remember(app, app.broker, [str(each) for each in ids if each not in known])
+
+
+def _terminate(state: CommandState, ids: list[str], signal: Any) -> None:
+    signum = platforms.signals.signum(signal or "TERM")
+    for task_id in ids:
+        logger.info("Terminating %s (%s)", task_id, int(signum))
+    if ids:
+        state.node.tell("terminate", task_ids=ids, signum=int(signum))
+
+
+def _running(state: CommandState) -> list[dict[str, Any]]:
+    return [request for request in state.node.requests() if request["state"] == "active"]
+
+
+def _mark_waiting_as_revoked(app: Celery, ids: Iterable[str]) -> None:
+    """So that whoever waits for one need not wait until its message is reached."""
+    if not app.backend_cls:
+        return
+    try:
+        for task_id in ids:
+            if app.backend.get_task_meta(task_id, cache=False)["status"] in (states.PENDING, states.RETRY):
+                app.backend.mark_as_revoked(task_id, "revoked")
+    except Exception as error:  # the task is still stored as revoked when its turn comes
+        logger.warning("Could not store the state of revoked tasks: %r", error)
+
+
+@control_command(variadic="task_id", signature=IDS)
+def revoke(state: CommandState, task_id: Any, terminate: bool = False, signal: Any = None, **_: Any) -> Reply:
+    """Keep tasks from starting."""
+    ids = revoking.task_ids(task_id)
+    revoking.remember(state.app, state.app.broker, ids)
+    running = {request["id"] for request in _running(state)}
+    ended = [each for each in ids if each in running]
+    if terminate:
+        _terminate(state, ended, signal)
+    _mark_waiting_as_revoked(state.app, [each for each in ids if each not in running])
+    if terminate:
+        return ok(f"terminate: {', '.join(ended) or 'tasks unknown'}")
+    logger.info("Tasks flagged as revoked: %s", ", ".join(ids))
+    return ok(f"tasks {set(ids)} flagged as revoked")
+
+
+@control_command(args=[("signal", str)], variadic="task_id", signature=f"<signal> {IDS}")
+def terminate(state: CommandState, signal: Any, task_id: Any, **_: Any) -> Reply:
+    """Revoke tasks, and signal the processes that are running them."""
+    return revoke(state, task_id, terminate=True, signal=signal)
+
+
+@control_command(variadic="headers", signature="[key1=value1 [key2=value2 [... [keyN=valueN]]]]")
+def revoke_by_stamped_headers(
+    state: CommandState, headers: Any, terminate: bool = False, signal: Any = None, **_: Any
+) -> Reply:
+    """Keep tasks that bear any of these stamps from starting."""
+    stamps = revoking.parse_stamps(headers)
+    keys = revoking.stamp_keys(stamps)
+    revoking.remember(state.app, state.app.broker, keys)
+    if not terminate:
+        return ok(f"headers {stamps} flagged as revoked, but not terminated")
+    ended = [
+        request["id"]
+        for request in _running(state)
+        if not set(keys).isdisjoint(revoking.stamp_keys(request.get("stamps") or {}))
+    ]
+    _terminate(state, ended, signal)
+    return ok(f"headers {stamps} {'revoked' if ended else 'were not terminated'}")
+
+
+@control_command(
+    args=[("task_name", str), ("rate_limit", str)],
+    signature="<task_name> <rate_limit (e.g., 5/s | 5/m | 5/h)>",
+)
+def rate_limit(state: CommandState, task_name: str, rate_limit: Any, **_: Any) -> Reply:
+    """Change a task's rate limit. 0 lifts it."""
+    try:
+        is_limited = rate(rate_limit)
+    except (ValueError, KeyError) as error:
+        return nok(f"Invalid rate limit string: {error!r}")
+    if task_name not in state.app.tasks:
+        return nok("unknown task")
+    state.node.tell("rate_limit", task=task_name, rate=rate_limit)
+    state.app.tasks[task_name].rate_limit = rate_limit
+    if not is_limited:
+        logger.info("Rate limits disabled for tasks of type %s", task_name)
+        return ok("rate limit disabled successfully")
+    logger.info("New rate limit for tasks of type %s: %s.", task_name, rate_limit)
+    return ok("new rate limit set successfully")
+
+
+@control_command(
+    args=[("task_name", str), ("soft", float), ("hard", float)],
+    signature="<task_name> <soft_secs> [hard_secs]",
+)
+def time_limit(
+    state: CommandState, task_name: str | None = None, hard: Any = None, soft: Any = None, **_: Any
+) -> Reply:
+    """Change a task's time limits."""
+    if task_name not in state.app.tasks:
+        return nok("unknown task")
+    for limit in (soft, hard):
+        if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
+            return nok(f"A time limit is a number of seconds, not {limit!r}")
+    state.node.tell("time_limit", task=task_name, hard=hard, soft=soft)
+    task = state.app.tasks[task_name]
+    task.soft_time_limit, task.time_limit = soft, hard
+    logger.info("New time limits for tasks of type %s: soft=%s hard=%s", task_name, soft, hard)
+    return ok("time limits set successfully")
+
+
+@control_command(
+    args=[("queue", str), ("exchange", str), ("exchange_type", str), ("routing_key", str)],
+    signature="<queue> [exchange [type [routing_key]]]",
+)
+def add_consumer(
+    state: CommandState,
+    queue: str,
+    exchange: str | None = None,
+    exchange_type: str | None = None,
+    routing_key: str | None = None,
+    **options: Any,
+) -> Reply:
+    """Start taking tasks from a queue."""
+    is_plain = not (exchange or routing_key or options) and exchange_type in (None, "direct")
+    if not is_plain and queue not in state.app.amqp.queues:
+        options.update(
+            exchange=exchange or queue, exchange_type=exchange_type or "direct", routing_key=routing_key
+        )
+    else:
+        options = {}  # a queue that the app declares keeps its own binding
+    state.node.tell("add_queue", name=queue, **options)
+    logger.info("Started consuming from %s", queue)
+    return ok(f"add consumer {queue}")
+
+
+@control_command(args=[("queue", str)], signature="<queue>")
+def cancel_consumer(state: CommandState, queue: str, **_: Any) -> Reply:
+    """Stop taking tasks from a queue."""
+    state.node.tell("cancel_queue", name=queue)
+    logger.info("Canceling queue %s", queue)
+    return ok(f"no longer consuming from {queue}")
+
+
+def _switch_events(state: CommandState, enabled: bool) -> Reply:
+    word = "enabled" if enabled else "disabled"
+    if bool(state.node.events_enabled) == enabled:
+        return ok(f"task events already {word}")
+    state.node.tell("events", enabled=enabled)
+    logger.info("Events of group {task} %s by remote.", word)
+    return ok(f"task events {word}")
+
+
+@control_command()
+def enable_events(state: CommandState, **_: Any) -> Reply:
+    """Start sending task events."""
+    return _switch_events(state, True)
+
+
+@control_command()
+def disable_events(state: CommandState, **_: Any) -> Reply:
+    """Stop sending task events."""
+    return _switch_events(state, False)
+
+
+@control_command()
+def heartbeat(state: CommandState, **_: Any) -> None:
+    """Send a heartbeat event now."""
+    state.pulse.send("heartbeat")
+
+
+def _count(n: Any) -> int:
+    if not isinstance(n, int) or n < 0:
+        raise ValueError(f"Expected a whole number of processes, not {n!r}")
+    return n
+
+
+@control_command(args=[("n", int)], signature="[N=1]")
+def pool_grow(state: CommandState, n: int = 1, **_: Any) -> Reply:
+    """Run N more tasks at once."""
+    state.node.tell("grow", n=_count(n))
+    return ok("pool will grow")
+
+
+@control_command(args=[("n", int)], signature="[N=1]")
+def pool_shrink(state: CommandState, n: int = 1, **_: Any) -> Reply:
+    """Run N fewer tasks at once."""
+    state.node.tell("shrink", n=_count(n))
+    return ok("pool will shrink")
+
+
+@control_command()
+def pool_restart(state: CommandState, modules: Any = None, reload: bool = False, **_: Any) -> Reply:
+    """Replace the pool's processes. Needs worker_pool_restarts."""
+    if not state.app.conf.worker_pool_restarts:
+        raise ValueError("Pool restarts not enabled")
+    state.node.tell("restart", **{"modules": modules, "reload": reload} if modules or reload else {})
+    return ok("reload started")
+
+
+@control_command(args=[("max", int), ("min", int)], signature="[max [min]]")
+def autoscale(state: CommandState, max: int | None = None, min: int | None = None, **_: Any) -> Reply:
+    """Change the bounds of --autoscale."""
+    state.node.tell("autoscale", max=max and _count(max), min=min and _count(min))
+    return ok(f"autoscale now max={max} min={min}")
+
+
+@control_command()
+def shutdown(state: CommandState, msg: str = "Got shutdown from remote", **_: Any) -> Reply:
+    """Finish the running tasks, then exit."""
+    logger.warning("%s", msg)
+    state.node.tell("shutdown")
+    return ok("shutting down")
+
+
+@control_command()
+def election(state: CommandState, id: str, topic: str, action: Any = None, **_: Any) -> None:
+    """Have one worker send a task."""
+    if topic != "task":
+        raise ValueError(f"The only topic of elections is 'task', not {topic!r}")
+    if state.app.broker.limits.reserve(f"election:{id}", _ELECTION_SECONDS) <= 0:
+        state.app.signature(action).apply_async()

@@ -1,0 +1,60 @@
+"""The commands that a worker answers, by name."""
+
+from __future__ import annotations
+
+import inspect
+from collections import UserDict
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+
+class controller_info_t(NamedTuple):
+    """How the command line presents a command. `args` and `variadic` turn its words into arguments."""
+
+    alias: str | None = None
+    type: str = "control"
+    visible: bool = True
+    default_timeout: float = 1.0
+    help: str | None = None
+    signature: str | None = None
+    args: Sequence[tuple[str, Callable[[str], Any] | None]] | None = None
+    variadic: str | None = None
+
+
+class Panel(UserDict[str, Any]):
+    data: ClassVar[dict[str, Callable[..., Any]]] = {}  # type: ignore[misc]
+    meta: ClassVar[dict[str, controller_info_t]] = {}
+
+    @classmethod
+    def register(cls, *handler: Callable[..., Any], name: str | None = None, **info: Any) -> Any:
+        """A decorator, with or without options. The handler is called as `handler(state, **arguments)`."""
+
+        def add(function: Handler) -> Handler:
+            summary = (inspect.getdoc(function) or "").partition("\n")[0]
+            meta = cls.meta[name or function.__name__] = controller_info_t(
+                **info | {"help": info.get("help") or summary}
+            )
+            cls.data.update(dict.fromkeys(filter(None, (name or function.__name__, meta.alias)), function))
+            return function
+
+        return add(*handler) if handler else add
+
+
+def control_command(**options: Any) -> Callable[[Handler], Handler]:
+    """Add a command that changes something."""
+    return Panel.register(type="control", **options)  # type: ignore[no-any-return]
+
+
+def inspect_command(**options: Any) -> Callable[[Handler], Handler]:
+    """Add a command that only reports."""
+    return Panel.register(type="inspect", **options)  # type: ignore[no-any-return]
+
+
+def ok(value: Any) -> dict[str, Any]:
+    return {"ok": value}
+
+
+def nok(value: Any) -> dict[str, Any]:
+    return {"error": value}

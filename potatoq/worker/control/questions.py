@@ -1,0 +1,206 @@
+"""The built-in commands that only report."""
+
+from __future__ import annotations
+
+import io
+import resource
+import tempfile
+import time
+from contextlib import suppress
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from potatoq.app.control import revoking
+from potatoq.app.settings import filter_hidden_settings
+from potatoq.utils import debug
+from potatoq.utils.serialization import jsonify, strtobool
+from potatoq.worker.control.orders import IDS, learn_revoked
+from potatoq.worker.control.panel import inspect_command, ok
+from potatoq.worker.control.requests import parked, shown
+from potatoq.worker.control.state import CommandState
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+_TASK_ATTRIBUTES = ("exchange", "routing_key", "rate_limit")
+_MOST_REVOKED_IN_CELERY = 50_000
+_ETA_PRIORITY = 6  # what Celery reports for every task with an ETA
+
+
+@inspect_command(default_timeout=0.2)
+def ping(state: CommandState, **_: Any) -> dict[str, Any]:
+    """Check that workers answer."""
+    return ok("pong")
+
+
+@inspect_command(alias="dump_active")
+def active(state: CommandState, safe: bool = False, **_: Any) -> list[Any]:
+    """Tasks that are running."""
+    return [shown(each, safe) for each in state.node.requests() if each["state"] == "active"]
+
+
+@inspect_command(alias="dump_reserved")
+def reserved(state: CommandState, safe: bool = False, **_: Any) -> list[Any]:
+    """Tasks that are taken and have not started."""
+    return [shown(each, safe) for each in state.node.requests() if each["state"] == "reserved"]
+
+
+@inspect_command(alias="dump_schedule")
+def scheduled(state: CommandState, safe: bool = False, **_: Any) -> list[Any]:
+    """Tasks that wait for their ETA."""
+    return [
+        {"eta": each["eta"], "priority": _ETA_PRIORITY, "request": shown(each, safe)}
+        for each in parked(state.node)
+    ]
+
+
+@inspect_command(variadic="ids", signature=IDS)
+def query_task(state: CommandState, ids: Any, **_: Any) -> dict[str, Any]:
+    """Where the tasks with these ids stand."""
+    wanted = set(revoking.task_ids(ids))
+    known = [*parked(state.node), *state.node.requests()]
+    return {each["id"]: [each["state"], shown(each)] for each in known if each["id"] in wanted}
+
+
+@inspect_command(alias="dump_revoked")
+def revoked(state: CommandState, **_: Any) -> list[str]:
+    """The ids of revoked tasks."""
+    return revoking.revoked_ids(state.app.broker)
+
+
+@inspect_command(alias="dump_tasks", variadic="taskinfoitems", signature="[attr1 [attr2 [... [attrN]]]]")
+def registered(state: CommandState, taskinfoitems: Any = None, builtins: bool = False, **_: Any) -> list[str]:
+    """The tasks that workers know, with these attributes."""
+
+    def describe(name: str, task: Any) -> str:
+        values = {field: getattr(task, field, None) for field in taskinfoitems or _TASK_ATTRIBUTES}
+        details = " ".join(f"{field}={value}" for field, value in values.items() if value is not None)
+        return f"{name} [{details}]" if details else name
+
+    tasks = state.app.tasks
+    return [
+        describe(name, tasks[name]) for name in sorted(tasks) if builtins or not name.startswith("celery.")
+    ]
+
+
+@inspect_command()
+def active_queues(state: CommandState, **_: Any) -> list[Any]:
+    """The queues that workers take from."""
+    from kombu import Exchange, Queue
+
+    queues = (
+        spec.entity
+        or Queue(
+            spec.name,
+            Exchange(spec.exchange, spec.exchange_type),
+            spec.routing_key,
+            queue_arguments=dict(spec.arguments) or None,
+        )
+        for spec in state.node.queues()
+    )
+    return [jsonify(queue.as_dict(recurse=True), unknown_type_filter=repr) for queue in queues]
+
+
+@inspect_command()
+def stats(state: CommandState, **_: Any) -> dict[str, Any]:
+    """Counts of tasks run, the pool, the broker, and use of resources."""
+    node, pool = state.node, state.node.pool_info()
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return {
+        "total": dict(node.totals()),
+        "pid": node.pid,
+        "clock": str(state.app.events.clock.value),
+        "uptime": round(time.time() - node.started_at),
+        "pool": pool,
+        "broker": _broker_info(state.app),
+        "prefetch_count": state.consumer.qos.value,
+        "rusage": {name[3:]: getattr(usage, name) for name in dir(usage) if name.startswith("ru_")},
+    }
+
+
+def _broker_info(app: Celery) -> dict[str, Any]:
+    from kombu.utils.url import parse_url
+
+    url, *alternates = app.broker.url.split(";")
+    address: dict[str, Any] = dict.fromkeys(("transport", "hostname", "port", "userid", "virtual_host"))
+    with suppress(ValueError):  # several hosts in one URL
+        address |= {name: value for name, value in parse_url(url).items() if name in address}
+    return address | {
+        "alternates": alternates,
+        "connect_timeout": app.conf.broker_connection_timeout,
+        "failover_strategy": str(app.conf.broker_failover_strategy or "round-robin"),
+        "heartbeat": app.conf.broker_heartbeat,
+        "insist": False,
+        "login_method": app.conf.broker_login_method,
+        "ssl": bool(app.conf.broker_use_ssl) or address["transport"] in ("amqps", "rediss", "valkeys"),
+        "transport_options": _plain(filter_hidden_settings(app.conf.broker_transport_options or {})),
+        "uri_prefix": None,
+    }
+
+
+def _plain(settings: dict[Any, Any]) -> Any:
+    return jsonify(
+        settings,
+        keyfilter=lambda key: isinstance(key, str) and not key.startswith("__"),
+        unknown_type_filter=repr,
+    )
+
+
+@inspect_command(alias="dump_conf", args=[("with_defaults", strtobool)], signature="[include_defaults=False]")
+def conf(state: CommandState, with_defaults: bool = False, **_: Any) -> Any:
+    """The settings, without their secrets."""
+    return _plain(state.app.conf.table(with_defaults=with_defaults))
+
+
+@inspect_command()
+def report(state: CommandState, **_: Any) -> dict[str, Any]:
+    """Versions and settings, for a bug report."""
+    return ok(state.app.bugreport())
+
+
+@inspect_command()
+def clock(state: CommandState, **_: Any) -> dict[str, int]:
+    """The logical clock that orders events."""
+    return {"clock": state.app.events.clock.value}
+
+
+@inspect_command(visible=False)
+def hello(state: CommandState, from_node: str, revoked: Any = None, **_: Any) -> dict[str, Any] | None:
+    """Swap revoked ids with a worker that is starting."""
+    if from_node == state.hostname:
+        return None
+    learn_revoked(state.app, revoked)
+    newest = revoking.revoked_ids(state.app.broker)[-_MOST_REVOKED_IN_CELERY:]
+    return {"revoked": newest, "clock": state.app.events.clock.forward()}
+
+
+@inspect_command()
+def memsample(state: CommandState, **_: Any) -> str | None:
+    """Note the resident memory. Needs psutil."""
+    return debug.sample_mem()
+
+
+@inspect_command(args=[("samples", int)], signature="[n_samples=10]")
+def memdump(state: CommandState, samples: int = 10, **_: Any) -> str:
+    """The sizes that memsample noted."""
+    out = io.StringIO()
+    debug.memdump(samples, file=out)
+    return out.getvalue()
+
+
+@inspect_command(
+    default_timeout=60.0,
+    args=[("type", str), ("num", int), ("max_depth", int)],
+    signature="[object_type=Request] [num=200 [max_depth=10]]",
+)
+def objgraph(
+    state: CommandState, num: int = 200, max_depth: int = 10, type: str = "Request", **_: Any
+) -> dict[str, str]:
+    """Draw what keeps objects of a type alive. Needs objgraph."""
+    try:
+        library = import_module("objgraph")
+    except ImportError:
+        raise ImportError("Requires the objgraph library") from None
+    with tempfile.NamedTemporaryFile(prefix="cobjg", suffix=".png", delete=False) as picture:
+        library.show_backrefs(library.by_type(type)[:num], max_depth=max_depth, filename=picture.name)
+    return {"filename": picture.name}
