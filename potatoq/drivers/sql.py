@@ -86,6 +86,9 @@ class Database(Session, Protocol):
 
     def migrate(self) -> None: ...
 
+    def migration_sql(self) -> str:
+        """What an administrator can run on an empty database, in place of `migrate`."""
+
     def close(self) -> None: ...
 
 

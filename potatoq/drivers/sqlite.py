@@ -129,6 +129,9 @@ class SQLiteDatabase:
     def migrate(self) -> None:
         self.run("SELECT 1")
 
+    def migration_sql(self) -> str:
+        return f"BEGIN;\n\n{render(self._schema.upgrade_script(0, self.url))}\n\nCOMMIT;"
+
     def close(self) -> None:
         with self._lock:
             connection, self._connection = self._connection, None

@@ -89,12 +89,9 @@ class PostgresDatabase:
         if not self._migrated:
             self.run("SELECT 1")
 
-    def migration_sql(self, found: int = 0) -> str:
-        """What an administrator can run in place of `migrate`, on tables of version `found`."""
-        script = qualify(self._schema.upgrade_script(found, self.url), self.schema_name)
-        return (
-            script and f'BEGIN;\n\nCREATE SCHEMA IF NOT EXISTS "{self.schema_name}";\n\n{script}\n\nCOMMIT;'
-        )
+    def migration_sql(self) -> str:
+        script = qualify(self._schema.upgrade_script(0, self.url), self.schema_name)
+        return f'BEGIN;\n\nCREATE SCHEMA IF NOT EXISTS "{self.schema_name}";\n\n{script}\n\nCOMMIT;'
 
     def close(self) -> None:
         pool, self._pool = self._pool, _Pool(self._size)
