@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from potatoq.brokers import open_broker
 from potatoq.brokers.ports import Broker, BrokerConfig
+from potatoq.fixups.django_database import resolved
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -49,7 +50,7 @@ class Storage:
         is_host = url and "://" not in url and (transport or url == conf.broker_host)
         if is_host or (transport and not url):
             return _url_from_parts(conf, transport or "amqp", url or "localhost")
-        return cast(str, url.strip()) if url else self._default_broker_url()
+        return cast(str, resolved(self, url.strip() if url else self._default_broker_url()))
 
     @property
     def broker(self) -> Broker:
@@ -92,7 +93,8 @@ class Storage:
     @property
     def backend_cls(self) -> Any:
         """A URL, an alias, a class, or the dotted name of one. None if results are off."""
-        return self._given_backend or self.conf.result_backend or self._default_result_backend()
+        chosen = self._given_backend or self.conf.result_backend or self._default_result_backend()
+        return resolved(self, chosen, in_memory="cache+memory://")
 
     @backend_cls.setter
     def backend_cls(self, backend: Any) -> None:

@@ -41,7 +41,7 @@ class BaseLoader:
     @property
     def has_task_hooks(self) -> bool:
         hooks = ("on_task_init", "on_process_cleanup")
-        return any(getattr(type(self), hook) is not getattr(BaseLoader, hook) for hook in hooks)
+        return any(getattr(self, hook) != getattr(BaseLoader, hook).__get__(self) for hook in hooks)
 
     def read_configuration(self) -> Any:
         """Override to supply the settings, as anything that `config_from_object` takes."""

@@ -1,0 +1,1 @@
+"""Adjustments that frameworks need."""

@@ -1,0 +1,186 @@
+"""What an app does differently inside a Django project. Django itself is imported only when it is needed."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from potatoq import signals
+from potatoq.exceptions import FixupWarning
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+logger = logging.getLogger("celery.fixups.django")
+
+_checking = False
+_forking_child = False
+_inherited: list[Any] = []  # kept alive, since freeing a connection would close it for the parent too
+
+
+def fixup(app: Celery, env: str = "DJANGO_SETTINGS_MODULE") -> DjangoFixup | None:
+    if not os.environ.get(env):
+        return None
+    if find_spec("django") is None:
+        warnings.warn(f"{env} is set, but Django is not installed.", FixupWarning, stacklevel=2)
+        return None
+    return DjangoFixup(app).install()
+
+
+class DjangoFixup:
+    def __init__(self, app: Celery) -> None:
+        self.app = app
+        self._checked = False
+        self._worker: DjangoWorkerFixup | None = None
+
+    def install(self) -> DjangoFixup:
+        if os.getcwd() not in sys.path:
+            sys.path.insert(0, os.getcwd())
+        if not self.app._custom_task_cls_used:
+            self.app.task_cls = "potatoq.contrib.django.task:DjangoTask"
+        signals.import_modules.connect(self.on_import_modules, sender=self.app)
+        signals.worker_init.connect(self.on_worker_init)
+        return self
+
+    def autodiscover_tasks(self) -> list[str]:
+        from django.apps import apps
+
+        return [config.name for config in apps.get_app_configs()]
+
+    def on_import_modules(self, **kwargs: Any) -> None:
+        import django
+        from django.apps import apps
+        from django.core import checks
+
+        if not (apps.ready or apps.loading):
+            django.setup()
+        if self._checked or not apps.ready or os.environ.get("CELERY_SKIP_CHECKS"):
+            return
+        # The checks import the URL configuration, which is all that imports some projects' tasks.
+        with outermost_check() as is_outermost:
+            self._checked = True
+            for message in checks.run_checks() if is_outermost else ():
+                if message.is_serious() and not message.is_silenced():
+                    logger.warning("Django's system check: %s", message)
+
+    def on_worker_init(self, sender: Any = None, **kwargs: Any) -> None:
+        if self._worker is None and getattr(sender, "app", self.app) == self.app:
+            self._worker = DjangoWorkerFixup(self.app).install()
+
+
+@contextmanager
+def outermost_check() -> Iterator[bool]:
+    """Loading the tasks runs the system checks, and one of the checks loads the tasks."""
+    global _checking
+    was_checking, _checking = _checking, True
+    try:
+        yield not was_checking
+    finally:
+        _checking = was_checking
+
+
+class DjangoWorkerFixup:
+    """Treats each task as Django treats a request.
+
+    It uses the loader's hooks, since a receiver of `task_postrun` would stop results being stored in batches.
+    """
+
+    def __init__(self, app: Celery) -> None:
+        self.app = app
+        self.db_reuse_max = app.conf.get("CELERY_DB_REUSE_MAX")
+        self._reuses = 0
+
+    def install(self) -> DjangoWorkerFixup:
+        loader = self.app.loader
+        before, after = loader.on_task_init, loader.on_process_cleanup
+
+        def on_task_init(task_id: str, task: Any) -> None:
+            if not (task.request.is_eager or self.db_reuse_max):
+                _release_databases()
+            before(task_id, task)
+
+        def on_process_cleanup() -> None:
+            after()
+            self.close_database()
+            self.close_cache()
+
+        loader.on_task_init, loader.on_process_cleanup = on_task_init, on_process_cleanup
+        signals.worker_before_create_process.connect(_before_fork)
+        return self
+
+    def close_database(self, **kwargs: Any) -> None:
+        self._reuses += 1
+        if self._reuses < (self.db_reuse_max or 0):
+            return
+        self._reuses = 0
+        _release_databases()
+        # Coroutines reach the ORM through this thread, which has connections of its own.
+        executor = sys.modules["asgiref.sync"].SyncToAsync.single_thread_executor
+        if executor._threads:
+            executor.submit(_release_databases)
+
+    def close_cache(self) -> None:
+        if module := sys.modules.get("django.core.cache"):
+            module.caches.close_all()
+
+
+def release_connections() -> None:
+    """For a thread that has run the project's code outside any task. Does nothing without Django."""
+    if (apps := sys.modules.get("django.apps")) and apps.apps.ready:
+        _release_databases()
+
+
+def _release_databases() -> None:
+    """Close this thread's connections, except those that CONN_MAX_AGE lets live on."""
+    if (db := sys.modules.get("django.db")) is None:
+        return
+    for connection in db.connections.all(initialized_only=True):
+        if connection.connection is not None:
+            with suppress(db.Error):
+                connection.close_if_unusable_or_obsolete()
+            connection.health_check_enabled = True  # the server may restart while the worker is idle
+
+
+def _before_fork(**kwargs: Any) -> None:
+    global _forking_child
+    from django import db
+    from django.core.cache import caches
+
+    _forking_child = True
+    caches.close_all()
+    for connection in db.connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            with suppress(db.Error):
+                connection.close()
+            if connection.alias in getattr(connection, "_connection_pools", ()):
+                connection.close_pool()
+
+
+def _after_fork_in_parent() -> None:
+    global _forking_child
+    _forking_child = False
+
+
+def _after_fork_in_child() -> None:
+    """Let go, without a word to the server, of whatever the parent could not close or has opened since."""
+    global _forking_child
+    if not _forking_child:
+        return
+    _forking_child = False
+    connections = sys.modules["django.db"].connections
+    for connection in connections.all(initialized_only=True):
+        if pool := getattr(connection, "_connection_pools", {}).pop(connection.alias, None):
+            _inherited.append(pool)
+        if connection.connection is not None and not getattr(connection, "is_in_memory_db", bool)():
+            _inherited.append(connection.connection)
+            settings = connection.settings_dict
+            connection.__init__(settings, connection.alias)  # in place: `django.db.connection` is held widely
+
+
+os.register_at_fork(after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

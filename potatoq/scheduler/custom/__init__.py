@@ -1,0 +1,13 @@
+"""Schedules whose times only the project's own code knows: a custom scheduler, or an entry's `is_due`.
+
+One elected worker asks that code. Each run is still claimed in the entry's stored state, together with its
+message, so a change of leader neither repeats nor loses one.
+"""
+
+from potatoq.scheduler.custom.celery_beat import admit_beat_run
+from potatoq.scheduler.custom.choice import is_needed
+from potatoq.scheduler.custom.election import Election
+from potatoq.scheduler.custom.listing import listed
+from potatoq.scheduler.custom.observers import observed
+
+__all__ = ["Election", "admit_beat_run", "is_needed", "listed", "observed"]

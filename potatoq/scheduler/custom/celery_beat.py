@@ -1,0 +1,70 @@
+"""Giving way to a Celery beat that still sends an entry whose times we cannot predict."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from potatoq.app.entries.collect import custom_scheduler
+from potatoq.app.entries.model import key_of
+from potatoq.beat import logger
+from potatoq.brokers.ports.schedules import Change, ScheduleStore
+from potatoq.scheduler.custom import records
+from potatoq.scheduler.old_beat import LONGEST_WAIT, MOST_CLOCK_ERROR
+from potatoq.scheduler.state import State
+from potatoq.schedules import is_predictable
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+    from potatoq.app.context import Context
+
+
+def covered_until(state: State) -> float:
+    """Beat's clock may be a little ahead of ours."""
+    assert state.beat_seen is not None
+    return state.beat_seen + min(MOST_CLOCK_ERROR, (state.period or LONGEST_WAIT) / 4)
+
+
+def patience(period: float | None) -> float:
+    """How long a due run waits for beat to send it."""
+    return min(LONGEST_WAIT, max((period or LONGEST_WAIT) / 2, 2.0))
+
+
+def admit_beat_run(app: Celery, store: ScheduleStore, request: Context, now: float) -> str | None:
+    """Note a message from Celery beat, and return why it must be dropped, if it must."""
+    if (name := _entry_name(app, request)) is None:
+        return None
+    while True:
+        state, revision = records.read(store, name, request.task)
+        if state.pause or state.archived:
+            return None
+        if store.commit([Change(key_of(name, request.task), revision, records.encode(state, beat_seen=now))])[
+            0
+        ]:
+            break
+    if state.beat_seen is not None:
+        return None
+    logger.warning("A Celery beat is still sending entry %r. potatoq stands down until it is stopped.", name)
+    if state.last_sent is not None and now - state.last_sent < (state.period or 0) / 2:
+        return "potatoq has already sent this run"
+    return None
+
+
+def _entry_name(app: Celery, request: Context) -> str | None:
+    is_custom = custom_scheduler(app) is not None
+    if is_custom and isinstance(
+        name := request.get("periodic_task_name"), str
+    ):  # django-celery-beat's header
+        return name
+    for name, row in (app.conf.beat_schedule or {}).items():
+        if _is_call_of(row, request) and (is_custom or not is_predictable(row.get("schedule"))):
+            return str(name)
+    return None
+
+
+def _is_call_of(row: Any, request: Context) -> bool:
+    return (
+        isinstance(row, dict)
+        and row.get("task") == request.task
+        and list(row.get("args") or ()) == list(request.args)
+        and (row.get("kwargs") or {}) == request.kwargs
+    )

@@ -1,0 +1,20 @@
+"""The stored state of an entry whose times are not known in advance."""
+
+from __future__ import annotations
+
+from potatoq.app.entries.model import key_of
+from potatoq.brokers.ports.schedules import ScheduleStore
+from potatoq.scheduler import state as states
+from potatoq.scheduler.state import State
+
+
+def read(store: ScheduleStore, name: str, task: str) -> tuple[State, int]:
+    """The state and its revision, which is 0 if nothing is stored."""
+    for record in store.read([key_of(name, task)]):
+        if record.value is not None:
+            return states.decode(record.value), record.revision
+    return states.blank(name, task), 0
+
+
+def encode(state: State, **changes: object) -> bytes:
+    return states.encode(states.evolve(state, timing=states.CUSTOM_TIMING, **changes))
