@@ -27,7 +27,8 @@ class RedisQueues(Sender):
         return sorted(name.decode() for name in self._server.run("queues", "names"))
 
     def depth(self, queue: str) -> Depth:
-        return Depth(*self._server.run("queues", "depth", queue, *self._steps))
+        ready, parked, oldest = self._server.run("queues", "depth", queue, *self._steps)
+        return Depth(ready, parked, float(oldest) if oldest else None)
 
     def parked(self, queue: str, limit: int) -> list[tuple[float, bytes]]:
         key = self._server.options.own_key(f"parked:{queue}")

@@ -11,7 +11,7 @@ from potatoq.brokers.ports.queues import QueueSpec, Requeue, Settlement
 from potatoq.brokers.redis import unacked
 from potatoq.exceptions import StorageRefused
 from potatoq.protocol.envelope import Message, unpack
-from tests.brokers.redis.helpers import PATIENT, QUEUE, bodies, connect, consume, drain, send
+from tests.brokers.redis.helpers import PATIENT, QUEUE, bodies, connect, consume, drain, outgoing, send
 from tests.support.waiting import wait_until
 
 LAYOUTS = [{}, {"global_keyprefix": "shop:"}, {"priority_steps": list(range(10)), "sep": ":"}]
@@ -61,6 +61,15 @@ def test_a_requeued_or_parked_message_keeps_its_priority(redis_server):
     consumer.exchange(Settlement(requeued=[Requeue(first), Requeue(second, due=4e9)]), 0)
     broker.queues.unpark()
     assert redis_server.client.llen("celery\x06\x166") == 2
+
+
+def test_the_age_of_a_queue_is_that_of_its_next_message(redis_url):
+    broker = connect(redis_url)
+    for sent_at, priority in (100.5, 9), (200.25, 3), (300, 3):
+        message = outgoing("a", priority=priority)
+        message.message.headers["sent_at"] = sent_at
+        broker.queues.send([message])
+    assert broker.queues.depth("celery").oldest == 200.25
 
 
 def test_every_key_has_the_prefix_and_prefixes_stay_apart(redis_server):

@@ -13,6 +13,15 @@ local function count_ready(queue, steps)
   return count
 end
 
+-- The header of the next message, which Celery's lack.
+local function sent_at(queue, steps)
+  for _, step in ipairs(steps) do
+    local payload = call('LINDEX', ready_key(queue, step), -1)
+    if payload then return string.match(payload, '"sent_at": ?(%d+%.?%d*)') or false end
+  end
+  return false
+end
+
 function operations.names()
   return call('SMEMBERS', own .. 'queues')
 end
@@ -21,7 +30,7 @@ function operations.depth()
   local queue, steps = argument(), arguments()
   local parked = own .. 'parked:' .. queue
   local due = call('ZCOUNT', parked, '-inf', clock())
-  return { count_ready(queue, steps) + due, call('ZCARD', parked) - due }
+  return { count_ready(queue, steps) + due, call('ZCARD', parked) - due, sent_at(queue, steps) }
 end
 
 function operations.purge()
