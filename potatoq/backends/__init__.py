@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ _SCHEMES = {
     "redis:SentinelBackend": ("sentinel",),
     "rpc:RPCBackend": ("rpc",),
     "sql.postgres:PostgresBackend": ("postgres", "postgresql", "postgresql+psycopg", "postgresql+psycopg2"),
-    "sql.sqlite:SQLiteBackend": ("sqlite",),
+    "sql.sqlite:SQLiteBackend": ("sqlite", "sqlite+pysqlite"),
 }
 BACKEND_ALIASES = {name: f"{__name__}.{path}" for path, names in _SCHEMES.items() for name in names}
 
@@ -48,6 +49,7 @@ def _split(setting: Any, overrides: Mapping[str, Any]) -> tuple[Any, str | None]
     if not isinstance(setting, str):
         return setting, None
     scheme, separator, rest = setting.strip().partition("://")
+    scheme = re.sub("(?i)^sqla(lchemy)?[+]", "", scheme)  # a broker's URL, where results follow the broker
     if scheme.lower() in BACKEND_ALIASES and scheme not in overrides:
         scheme = scheme.lower()
     elif separator and "+" in scheme:

@@ -1,11 +1,13 @@
-"""How a store turns values and exceptions into bytes, and back."""
+"""What a store records about a task, and how that turns into bytes and back."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from potatoq import states
+from potatoq._state import get_current_task
 from potatoq.backends import errors
 from potatoq.backends.references import ResultBase
 from potatoq.protocol import serializers
@@ -22,7 +24,7 @@ class Codec:
     supports_result_compression = False
 
     def __init__(self, app: Celery, serializer: str | None, accept: Iterable[str] | None) -> None:
-        conf = app.conf
+        self.app, conf = app, app.conf
         self.serializer = serializer or conf.result_serializer
         self._encoder = serializers.encoder(self.serializer)
         self.content_type, self.content_encoding = _content_of(self.serializer)
@@ -31,6 +33,39 @@ class Codec:
         self._decoder = serializers.Decoder(accept)
         self.accept = self._decoder.accept
         self.compression = conf.result_compression if self.supports_result_compression else None
+
+    def _get_result_meta(
+        self,
+        result: Any,
+        state: str,
+        traceback: Any,
+        request: Any,
+        format_date: bool = True,
+        encode: bool = False,
+    ) -> Meta:
+        done: Any = datetime.now(UTC) if state in states.READY_STATES else None
+        meta = {
+            "status": state,
+            "result": result,
+            "traceback": traceback,
+            "children": self.current_task_children(request),
+            "date_done": done.isoformat() if done and format_date else done,
+        }
+        if request is None:
+            return meta
+        if group := getattr(request, "group", None):
+            meta["group_id"] = group
+        if parent := getattr(request, "parent_id", None):
+            meta["parent_id"] = parent
+        if self.app.conf.result_extended:
+            meta = _extended(request) | meta
+            if encode:
+                meta |= {name: self._to_bytes(meta[name]) for name in ("args", "kwargs")}
+        return meta
+
+    def current_task_children(self, request: Any = None) -> list[Any] | None:
+        request = request or getattr(get_current_task(), "request", None)
+        return [child.as_tuple() for child in getattr(request, "children", ())] if request else None
 
     def _encode(self, data: Any) -> tuple[str, str, Any]:
         content_type, encoding, payload = self._encoder(data)
@@ -86,10 +121,20 @@ class Codec:
         return errors.from_stored(exc) if isinstance(exc, Mapping) else Exception(exc)
 
 
+def _extended(request: Any) -> Meta:
+    names = {"name": "task", "args": "args", "kwargs": "kwargs", "worker": "hostname", "retries": "retries"}
+    meta = {key: getattr(request, name, None) for key, name in names.items()}
+    meta["queue"] = (getattr(request, "delivery_info", None) or {}).get("routing_key")
+    if stamps := getattr(request, "stamps", None):
+        return {**stamps, **meta, "stamped_headers": request.stamped_headers}
+    return meta
+
+
 def _content_of(serializer: str) -> tuple[str, str]:
     if serializer == "json":
         return serializers.JSON, "utf-8"
-    from kombu.serialization import SerializerNotInstalled, registry
+    from kombu.exceptions import SerializerNotInstalled
+    from kombu.serialization import registry
 
     if serializer not in registry._encoders:
         raise SerializerNotInstalled(f"No encoder installed for {serializer}")

@@ -6,16 +6,17 @@ import itertools
 import sys
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from traceback import format_exception
 from typing import TYPE_CHECKING, Any
 
 from potatoq import exceptions, states
-from potatoq._state import get_current_app, get_current_task
+from potatoq._state import get_current_app
 from potatoq.backends import failures
-from potatoq.backends.codec import Codec, Meta
+from potatoq.backends.codec import Codec
 from potatoq.backends.reading import Reader
 from potatoq.states import FAILURE, RETRY, REVOKED, STARTED, SUCCESS
+from potatoq.utils import functional
 from potatoq.utils.urls import redact
 
 if TYPE_CHECKING:
@@ -57,16 +58,14 @@ class Backend(Codec, Reader):
         **kwargs: Any,
     ) -> None:
         super().__init__(app, serializer, accept)
-        self.app, self.url, conf = app, url, app.conf
+        self.url, conf = url, app.conf
         self.expires = self.prepare_expires(expires, expires_type)
         self.options: dict[str, Any] = dict(conf.result_backend_transport_options or {})
         if policy := self.options.get("retry_policy"):
             self.retry_policy = {**self.retry_policy, **policy}
         self._cache = _NoCache()
         if (limit := max_cached_results or conf.result_cache_max) != -1:
-            from kombu.utils.functional import LRUCache
-
-            self._cache = LRUCache(limit=limit)
+            self._cache = functional.LRUCache(limit=limit)
 
     def prepare_expires(self, value: Any, type: Any = None) -> Any:
         value = self.app.conf.result_expires if value is None else value
@@ -168,39 +167,6 @@ class Backend(Codec, Reader):
         )
         return result
 
-    def _get_result_meta(
-        self,
-        result: Any,
-        state: str,
-        traceback: Any,
-        request: Any,
-        format_date: bool = True,
-        encode: bool = False,
-    ) -> Meta:
-        done: Any = datetime.now(UTC) if state in states.READY_STATES else None
-        meta = {
-            "status": state,
-            "result": result,
-            "traceback": traceback,
-            "children": self.current_task_children(request),
-            "date_done": done.isoformat() if done and format_date else done,
-        }
-        if request is None:
-            return meta
-        if group := getattr(request, "group", None):
-            meta["group_id"] = group
-        if parent := getattr(request, "parent_id", None):
-            meta["parent_id"] = parent
-        if self.app.conf.result_extended:
-            meta = _extended(request) | meta
-            if encode:
-                meta |= {name: self._to_bytes(meta[name]) for name in ("args", "kwargs")}
-        return meta
-
-    def current_task_children(self, request: Any = None) -> list[Any] | None:
-        request = request or getattr(get_current_task(), "request", None)
-        return [child.as_tuple() for child in getattr(request, "children", ())] if request else None
-
     def forget(self, task_id: str) -> None:
         self._cache.pop(task_id, None)
         self._forget(task_id)
@@ -260,8 +226,8 @@ class Backend(Codec, Reader):
         """Fail a chord's body, and all that would have followed it, without running it."""
         error = exc or sys.exception() or exceptions.ChordError()
         traceback = "".join(format_exception(error))
+        self._call_task_errbacks(failures.request_for(callback), error, None)
         failures.abandon(self, [callback], error, traceback, FAILURE, store=True)
-        self._call_task_errbacks(failures.request_for(callback), error.__cause__ or error, None)
 
     def on_task_call(self, producer: Any, task_id: str) -> Any:
         return {}
@@ -315,17 +281,8 @@ class Backend(Codec, Reader):
         return unpickle_backend, (type(self), args, {"url": self.url, **(kwargs or {})})
 
 
-def _extended(request: Any) -> Meta:
-    names = {"name": "task", "args": "args", "kwargs": "kwargs", "worker": "hostname", "retries": "retries"}
-    meta = {key: getattr(request, name, None) for key, name in names.items()}
-    meta["queue"] = (getattr(request, "delivery_info", None) or {}).get("routing_key")
-    if stamps := getattr(request, "stamps", None):
-        return {**stamps, **meta, "stamped_headers": request.stamped_headers}
-    return meta
-
-
 def unpickle_backend(cls: type[Backend], args: Any, kwargs: dict[str, Any]) -> Backend:
     app = get_current_app()
     if type(own := app.backend) is cls and kwargs == {"url": own.url}:
-        return own  # type: ignore[no-any-return]
+        return own
     return cls(*args, app=app, **kwargs)  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -39,7 +40,15 @@ def call_errbacks(app: Celery, request: Any, exc: BaseException, traceback: Any)
 
 def _takes_the_error(app: Celery, errback: Any) -> bool:
     task = None if errback.get("subtask_type") else app.tasks.get(errback["task"])
-    return task is not None and arity_greater(task.run, 1)
+    if task is None or not inspect.ismethod(task.run):
+        return task is not None and arity_greater(task.run, 1)
+    # Celery sends a bound task the id whatever it takes, so that holds here wherever it can work.
+    arguments = errback["args"] if errback.get("immutable") else ("id", *errback["args"])
+    try:
+        inspect.signature(task.run).bind(*arguments, **errback["kwargs"])
+    except TypeError:
+        return True
+    return False
 
 
 def abandon(

@@ -64,9 +64,7 @@ class NativeBackend(KeyValueStoreBackend):
         if not self.batches:
             return super()._store_result(task_id, result, state, traceback, request)
         row = (self.get_key_for_task(task_id), self._encode_meta(task_id, result, state, traceback, request))
-        lifetime = self.failure_expires if state in states.PROPAGATE_STATES else self.expires
-        if lifetime and getattr(request, "chord", None):
-            lifetime = max(lifetime, self.chord_expires or 0)
+        lifetime = self.failure_expires if state == states.FAILURE else self.expires
         self._with_retries(self._write, [row], state, lifetime or 0)
         return result
 

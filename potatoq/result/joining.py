@@ -108,7 +108,7 @@ def reference(result: Any) -> Any:
     while result is not None:
         lineage.append(result)
         result = result.parent
-    built = None
+    built: Any = None
     for node in reversed(lineage):
         members = [member.as_tuple() for member in node.results] if hasattr(node, "results") else None
         built = ((node.id, built), members)

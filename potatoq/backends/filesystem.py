@@ -1,0 +1,66 @@
+"""`file:///folder`: a file for each result, named as Celery names them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from potatoq.backends.keyvalue import KeyValueStoreBackend
+from potatoq.exceptions import ImproperlyConfigured, StorageError
+from potatoq.utils import uuid
+
+_UNFINISHED = ".potatoq-writing-"
+
+
+class FilesystemBackend(KeyValueStoreBackend):
+    supports_result_compression = True
+
+    def __init__(self, url: str | None = None, **kwargs: Any) -> None:
+        super().__init__(url=url, **kwargs)
+        path = unquote((url or "").partition("://")[2])
+        if not (path := path.removeprefix("localhost") if path.startswith("localhost/") else path):
+            raise ImproperlyConfigured("The file result store needs a folder: file:///var/lib/results.")
+        self.path = Path(path).absolute()
+        if not (self.path.is_dir() and os.access(self.path, os.R_OK | os.W_OK | os.X_OK)):
+            raise ImproperlyConfigured(f"The folder for results, {self.path}, must exist and be writable.")
+
+    def _filename(self, key: Any) -> Path:
+        """A task's id comes from a message, and must not lead out of the folder."""
+        return self.path / quote(key, safe=" !#$&'()+,:;=@[]{}")
+
+    def get(self, key: Any) -> bytes | None:
+        try:
+            return self._filename(key).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def set(self, key: Any, value: Any) -> None:
+        """Through a rename, so that no reader sees half a result."""
+        unfinished = self.path / f"{_UNFINISHED}{uuid()}"
+        try:
+            unfinished.write_bytes(value.encode() if isinstance(value, str) else value)
+        except OSError as error:
+            unfinished.unlink(missing_ok=True)
+            raise StorageError(f"Cannot write a result in {self.path}: {error.strerror}") from error
+        unfinished.replace(self._filename(key))
+
+    def delete(self, key: Any) -> None:
+        self._filename(key).unlink(missing_ok=True)
+
+    def cleanup(self) -> None:
+        if not self.expires:
+            return
+        ours = (
+            _UNFINISHED,
+            *(self._filename(each).name for each in (self.task_keyprefix, self.group_keyprefix)),
+        )
+        cutoff = time.time() - self.expires
+        with os.scandir(self.path) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    if entry.name.startswith(ours) and entry.stat().st_mtime < cutoff:
+                        os.unlink(entry)

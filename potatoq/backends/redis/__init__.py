@@ -1,0 +1,120 @@
+"""Results in Redis, in Celery's layout, so that either can read what the other stores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from potatoq import states
+from potatoq.backends.native import NativeBackend
+from potatoq.backends.redis import scripts
+from potatoq.backends.redis.tally import RedisTally
+from potatoq.backends.redis.watch import RedisWatch
+from potatoq.drivers.redis import Redis, address
+from potatoq.utils import cached_property
+
+_SETTINGS = ("client_name", "db", "max_connections", "password", "socket_connect_timeout", "username")
+
+
+class RedisBackend(NativeBackend):
+    supports_autoexpire = True
+    is_async = True
+
+    def __init__(
+        self,
+        host: str | None = None,
+        port: int | None = None,
+        db: int | None = None,
+        password: str | None = None,
+        max_connections: int | None = None,
+        url: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if host and "://" in host:
+            url, host = host, None
+        super().__init__(url=url, **kwargs)
+        conf = self.app.conf
+        options = {name: conf[f"redis_{name}"] for name in _SETTINGS}
+        options["credential_provider"] = conf.redis_backend_credential_provider
+        options["socket_keepalive"] = conf.redis_socket_keepalive or None
+        # Celery's default of two minutes would hide a dead connection for as long.
+        options["socket_timeout"] = (
+            conf.redis_socket_timeout if conf.value_set_for("redis_socket_timeout") else None
+        )
+        given = {"db": db, "password": password, "max_connections": max_connections}
+        self._connection_options = self.options | {
+            name: value for source in (options, given) for name, value in source.items() if value is not None
+        }
+        self.max_connections = self._connection_options.get("max_connections")
+        self._address = url or ""
+        if self._address.partition("://")[2] in ("", "/"):
+            scheme = self._address.partition("://")[0] or "redis"
+            self._address = (
+                f"{scheme}://{host or conf.redis_host or 'localhost'}:{port or conf.redis_port or 6379}"
+            )
+        timeout = conf.redis_socket_connect_timeout or conf.broker_connection_timeout or 4.0
+        self.server = Redis(self._address, self._connection_options, conf.redis_backend_use_ssl, timeout)
+        ordered = self.options.get("result_chord_ordered", True)
+        self.tally = RedisTally(self.server, self.get_key_for_group, self.chord_expires, ordered)
+
+    @cached_property
+    def client(self) -> Any:
+        """A redis-py client for the same server, for a project's own use."""
+        import redis
+
+        servers = address.parse(self._address, self._connection_options, self.app.conf.redis_backend_use_ssl)
+        arguments = dict(servers[0].arguments, **({"ssl": True} if servers[0].uses_tls else {}))
+        if "path" in arguments:
+            arguments["unix_socket_path"] = arguments.pop("path")
+        if servers[0].scheme != "sentinel":
+            return redis.Redis(**arguments)
+        del arguments["host"], arguments["port"]
+        sentinels = [(each.arguments["host"], each.arguments["port"]) for each in servers]
+        sentinel: Any = redis.Sentinel
+        found = sentinel(sentinels, sentinel_kwargs=self.options.get("sentinel_kwargs"), **arguments)
+        return found.master_for(self.options["master_name"])
+
+    def get(self, key: Any) -> Any:
+        return self.server.call("GET", key)
+
+    def mget(self, keys: Sequence[Any]) -> Any:
+        return self.server.call("MGET", *keys) if keys else []
+
+    def set(self, key: Any, value: Any, expires: float | None = None, **retry_policy: Any) -> None:
+        commands = [("SET", key, value, *scripts.expiry(expires or self.expires)), ("PUBLISH", key, value)]
+        self._with_retries(self.server.pipeline, commands)
+
+    def _set_with_state(self, key: Any, value: Any, state: str) -> None:
+        if state == states.FAILURE and self.failure_expires != self.expires:
+            return self.set(key, value, expires=self.failure_expires)
+        return self.set(key, value)
+
+    def delete(self, key: Any) -> None:
+        self.server.call("DEL", key)
+
+    def incr(self, key: Any) -> Any:
+        return self.server.call("INCR", key)
+
+    def expire(self, key: Any, value: float) -> Any:
+        return bool(self.server.call("PEXPIRE", key, scripts.milliseconds(value)))
+
+    def _write(
+        self, rows: Sequence[tuple[bytes, bytes]], state: str, lifetime: float, seen: bytes = b""
+    ) -> None:
+        keys, values = zip(*rows, strict=True)
+        for position, old in self.server.run(
+            scripts.WRITE, keys, (scripts.milliseconds(lifetime), seen, *values)
+        ):
+            if not self._is_success(old):
+                self._write([rows[position - 1]], state, lifetime, old)
+
+    def watch(self) -> RedisWatch:
+        return RedisWatch(self)
+
+    def close(self) -> None:
+        super().close()
+        self.server.close()
+
+
+class SentinelBackend(RedisBackend):
+    """The driver finds the master from a `sentinel://` URL."""

@@ -1,0 +1,23 @@
+-- Stores results, and publishes each on the channel named as its key.
+-- KEYS: the results' keys.
+-- ARGV: the lifetime in ms (0 is for ever), the value that the caller has seen and may replace, then the values.
+-- Returns {position, value} for each key that holds something whose state only the caller can read.
+local unread = {}
+local expiry = ARGV[1] == '0' and {} or {'PX', ARGV[1]}
+for position, key in ipairs(KEYS) do
+  local value = ARGV[position + 2]
+  local stored = redis.call('SET', key, value, 'NX', unpack(expiry))
+  if not stored then
+    local old = redis.call('GET', key)
+    local state = string.match(old, '^{"status": "([^"]*)"')
+    if old == ARGV[2] or (state and state ~= 'SUCCESS') then
+      stored = redis.call('SET', key, value, unpack(expiry))
+    elseif not state then
+      unread[#unread + 1] = {position, old}
+    end
+  end
+  if stored then
+    redis.call('PUBLISH', key, value)
+  end
+end
+return unread

@@ -1,0 +1,67 @@
+"""Results in potatoq's own tables, on SQLite or PostgreSQL."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from potatoq.backends.native import NativeBackend
+from potatoq.backends.sql.statements import FOR_EVER, SQL, TOPIC
+from potatoq.backends.sql.tally import SQLTally
+from potatoq.backends.sql.watch import NotifiedWatch
+from potatoq.drivers.sql import Database
+
+_DELETIONS_PER_STATEMENT = 5000
+
+
+class SQLBackend(NativeBackend):
+    key_t = str
+    task_keyprefix = "task:"
+    group_keyprefix = "group:"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.database = self._open(self.url or "", self.app.conf.broker_connection_timeout or 4.0)
+        self.tally = SQLTally(self.database, self.chord_expires)
+
+    def _open(self, url: str, timeout: float) -> Database:
+        raise NotImplementedError
+
+    def get(self, key: str) -> Any:
+        rows = self.database.run(SQL["read_one"], {"key": key})
+        return rows[0][0] if rows else None
+
+    def mget(self, keys: Sequence[str]) -> Any:
+        if len(keys) == 1:
+            return [self.get(keys[0])]
+        found: dict[str, bytes] = dict(self.database.run(SQL["read"], {"keys": json.dumps(keys)}))
+        return [found.get(key) for key in keys]
+
+    def set(self, key: str, value: Any) -> None:
+        self._write([(key, value.encode() if isinstance(value, str) else value)], "", self.expires or 0)
+
+    def delete(self, key: str) -> None:
+        self.database.run(SQL["delete"], {"key": key})
+
+    def _write(self, rows: Sequence[tuple[str, bytes]], state: str, lifetime: float) -> None:
+        self._insert(rows, {"state": str(state), "lifetime": float(lifetime or FOR_EVER)})
+
+    def _insert(self, rows: Sequence[tuple[str, bytes]], shared: dict[str, Any]) -> None:
+        self.database.run_many(SQL["write"], [{"key": key, "value": value, **shared} for key, value in rows])
+        self.database.notify(TOPIC)
+
+    def watch(self) -> NotifiedWatch:
+        return NotifiedWatch(self)
+
+    def cleanup(self) -> None:
+        for name in ("expire_results", "expire_parts", "expire_chords"):
+            while (
+                len(self.database.run(SQL[name], {"batch": _DELETIONS_PER_STATEMENT}))
+                == _DELETIONS_PER_STATEMENT
+            ):
+                pass
+
+    def close(self) -> None:
+        super().close()
+        self.database.close()

@@ -1,0 +1,11 @@
+"""The SQL that both dialects run."""
+
+from pathlib import Path
+
+from potatoq.drivers.sql import Schema, load_queries
+
+_HERE = Path(__file__).parent
+SQL = load_queries(_HERE / "queries.sql")
+SCHEMA = Schema("results", [(_HERE / "migrations/1.sql").read_text("utf-8")])
+TOPIC = "results"
+FOR_EVER = 1e12  # seconds

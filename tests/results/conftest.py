@@ -1,0 +1,72 @@
+import uuid
+
+import pytest
+
+from potatoq import Celery
+from tests.support.redis import RedisServer
+
+COUNTING = ["memory", "sqlite", "redis", "postgres"]
+POLLING = ["file", "db+sqlite", "db+postgres"]
+
+
+@pytest.fixture(scope="module")
+def shared_redis(tmp_path_factory):
+    server = RedisServer(tmp_path_factory.mktemp("redis"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def store_url(request, tmp_path):
+    """Builds the URL of an empty store of a kind."""
+
+    def url_of(kind):
+        match kind:
+            case "memory":
+                return "cache+memory://"
+            case "sqlite" | "db+sqlite":
+                return f"{kind}:///{tmp_path}/results.sqlite3"
+            case "file":
+                return f"file://{tmp_path}"
+            case "postgres":
+                return request.getfixturevalue("postgres_schema_url")
+            case "db+postgres":
+                return (
+                    "db+postgresql+psycopg://" + request.getfixturevalue("postgres_url").partition("://")[2]
+                )
+        server = request.getfixturevalue("shared_redis")
+        server.client.flushall()
+        return server.url
+
+    return url_of
+
+
+@pytest.fixture
+def make_app():
+    apps = []
+
+    def make(backend, **settings):
+        apps.append(
+            Celery("results", broker=f"memory://{uuid.uuid4().hex}", backend=backend, set_as_current=False)
+        )
+        apps[-1].conf.update(settings)
+        return apps[-1]
+
+    yield make
+    for app in apps:
+        app.close()
+
+
+@pytest.fixture(params=COUNTING + POLLING)
+def any_url(request, store_url):
+    return store_url(request.param)
+
+
+@pytest.fixture(params=COUNTING)
+def counting_url(request, store_url):
+    return store_url(request.param)
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app("cache+memory://")

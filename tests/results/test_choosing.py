@@ -1,0 +1,82 @@
+"""From `result_backend` to a store."""
+
+import pytest
+
+from potatoq.backends.base import KeyValueStoreBackend
+from potatoq.backends.cache import CacheBackend
+from potatoq.exceptions import ImproperlyConfigured
+
+
+class DictBackend(KeyValueStoreBackend):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.data = {}
+        self.get, self.set, self.delete = self.data.get, self.data.__setitem__, self.data.pop
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        (None, "DisabledBackend"),
+        (" REDIS://localhost/1\n", "RedisBackend"),
+        ("redis", "RedisBackend"),
+        ("redis+socket:///run/redis.sock", "RedisBackend"),
+        ("celery.backends.redis:RedisBackend", "RedisBackend"),
+        ("sqla+sqlite:///results.sqlite3", "SQLiteBackend"),
+        ("postgres://localhost/shop", "PostgresBackend"),
+    ],
+)
+def test_a_url_picks_its_store_without_connecting(make_app, url, name):
+    assert type(make_app(url).backend).__name__ == name
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("redsi://:s3cret@localhost", "Did you mean 'redis'"),
+        ("me:s3cret@localhost/0", "Cannot load"),
+        ("no.such:Backend", "No module named 'no'"),
+        ("cache+memcached://localhost", "only cache[+]memory"),
+        ("file:///no/such/folder", "must exist"),
+        ("db+nosuch://me:s3cret@localhost", "nosuch"),
+        ("db", "needs a URL"),
+    ],
+)
+def test_a_mistake_is_named(make_app, url, cause):
+    with pytest.raises(ImproperlyConfigured, match=cause) as caught:
+        _ = make_app(url).backend
+    assert "s3cret" not in str(caught.value)
+
+
+def test_without_a_store_reading_says_what_to_set(make_app):
+    result = make_app(None).AsyncResult("a")
+    for read in (result.get, result.ready):
+        with pytest.raises(NotImplementedError, match="Set result_backend"):
+            read()
+
+
+def test_a_class_of_your_own_needs_get_set_and_delete(make_app):
+    options = {"global_keyprefix": "shop"}
+    app = make_app(
+        "mine://here", override_backends={"mine": DictBackend}, result_backend_transport_options=options
+    )
+    app.backend.mark_as_done("a", 1)
+    assert (app.backend.url, list(app.backend.data)) == ("mine://here", [b"shop_celery-task-meta-a"])
+    assert app.GroupResult("g", [app.AsyncResult("a")]).get(timeout=30) == [1]
+
+
+def test_a_subclass_sees_every_write(make_app):
+    class Recording(CacheBackend):
+        def set(self, key, value):
+            keys.append(key)
+
+    keys, backend = [], Recording(make_app(None), url="memory://")
+    backend.mark_as_done("recorded", 1)
+    assert (keys, backend.batches) == ([b"celery-task-meta-recorded"], False)
+
+
+def test_redis_settings_fill_in_a_bare_url(make_app, shared_redis):
+    backend = make_app("redis://", redis_host="127.0.0.1", redis_port=shared_redis.port, redis_db=3).backend
+    backend.mark_as_done("a", 1)
+    assert 0 < backend.client.ttl("celery-task-meta-a") <= 86400
+    assert "db3" in shared_redis.client.info("keyspace")

@@ -1,0 +1,106 @@
+"""Stores that potatoq and Celery share."""
+
+import json
+import pickle
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+from kombu.exceptions import ContentDisallowed
+
+from potatoq.app.context import Context
+
+PRELUDE = """
+import json, sys
+from celery import Celery, exceptions, signals
+from celery.app.task import Context
+app = Celery(broker="memory://", backend=sys.argv[1])
+app.conf.update(json.loads(sys.argv[2]))
+"""
+
+
+def on_celery(url, program, **settings):
+    command = [sys.executable, "-c", PRELUDE + program, url, json.dumps(settings)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("redis", {}),
+        (
+            "redis",
+            {"result_compression": "gzip", "result_backend_transport_options": {"global_keyprefix": "p"}},
+        ),
+        ("file", {}),
+        ("db+postgres", {"database_table_names": {"task": "tasks", "group": "groups"}}),
+    ],
+)
+def test_each_reads_what_the_other_stored(make_app, store_url, kind, settings):
+    url, settings = store_url(kind), {**settings, "result_extended": True}
+    app = make_app(url, **settings)
+    app.backend.mark_as_done("ours", b"\xff", Context(task="t", args=[1], kwargs={}))
+    app.backend.mark_as_revoked("revoked", "why")
+    app.GroupResult("our-group", [app.AsyncResult("ours"), app.AsyncResult("revoked")]).save()
+    program = """
+value, error = app.GroupResult.restore("our-group").get(propagate=False, timeout=60)
+assert (value, type(error), app.AsyncResult("ours").args) == (b"\\xff", exceptions.TaskRevokedError, [1])
+app.backend.mark_as_done("theirs", 2, Context(task="u", args=[2], kwargs={}))
+app.backend.mark_as_failure("failed", exceptions.WorkerLostError("gone"), "trace")
+app.GroupResult("their-group", [app.AsyncResult("theirs"), app.AsyncResult("failed")]).save()
+"""
+    on_celery(url, program, **settings)
+
+    app.backend.mark_as_revoked("theirs")
+    theirs, failed = app.GroupResult.restore("their-group")
+    assert (theirs.get(timeout=30), theirs.name, theirs.args) == (2, "u", [2])
+    assert (repr(failed.result), failed.traceback) == ("WorkerLostError('gone')", "trace")
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_either_can_complete_a_chord_that_the_other_began(make_app, store_url, ordered):
+    url, settings = (
+        store_url("redis"),
+        {"result_backend_transport_options": {"result_chord_ordered": ordered}},
+    )
+    app = make_app(url, **settings)
+    body = dict(app.signature("body"))
+    app.backend.set_chord_size("ours", 2)
+    app.backend.mark_as_done("a", 1, Context(id="a", group="ours", group_index=0, chord=body))
+    program = f"""
+signals.before_task_publish.connect(lambda body, **_: print(body[0][0]), weak=False)
+app.backend.set_chord_size("theirs", 2)
+for id, value, group, index in [("a", 1, "ours", 0), ("b", 2, "ours", 1), ("c", 3, "theirs", 0)]:
+    app.backend.mark_as_done(id, value, Context(id=id, group=group, group_index=index, chord={body!r}))
+"""
+    assert on_celery(url, program, **settings) == "[1, 2]"
+
+    with app.publisher.collect() as sent:
+        for task_id, value, group, index in [
+            ("b", 2, "ours", 1),
+            ("c", 3, "theirs", 0),
+            ("d", 4, "theirs", 1),
+        ]:
+            app.backend.mark_as_done(
+                task_id, value, Context(id=task_id, group=group, group_index=index, chord=body)
+            )
+    assert [json.loads(each.message.body)[0] for each in sent] == [[[3, 4]]]
+
+
+def test_an_older_celerys_table_is_used_as_it_is_and_its_pickles_only_if_accepted(make_app, tmp_path):
+    with sqlite3.connect(tmp_path / "old.db") as old:
+        columns = "task_id text UNIQUE, status text, result blob, date_done datetime, traceback text"
+        old.execute(f"CREATE TABLE celery_taskmeta (id integer PRIMARY KEY, {columns})")
+        old.execute(
+            "INSERT INTO celery_taskmeta VALUES (1, 'old', 'SUCCESS', ?, NULL, NULL)", [pickle.dumps({1})]
+        )
+    url = f"db+sqlite:///{tmp_path}/old.db"
+    app = make_app(url, result_extended=True)
+    app.backend.mark_as_done("new", 2, Context(task="t"))
+    assert app.AsyncResult("new").result == 2
+    with pytest.raises(ContentDisallowed):
+        app.AsyncResult("old").get(timeout=30)
+    assert make_app(url, result_accept_content=["json", "pickle"]).AsyncResult("old").result == {1}
