@@ -1,0 +1,39 @@
+"""The long run: python -m tests.faults"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import click
+
+from tests.faults import faults
+from tests.faults.campaign import Campaign
+from tests.faults.cluster import Cluster, own_server
+
+BROKERS = ("sqlite", "redis", "postgres", "amqp")
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--broker", "brokers", type=click.Choice(BROKERS), multiple=True, default=BROKERS)
+@click.option("--faults", "count", default=250, help="On each broker.")
+@click.option("--tasks", default=250_000, help="On each broker.")
+@click.option("--only", multiple=True, help="The name of a function in faults.py.")
+@click.option("--seed", default=1)
+def main(brokers, count, tasks, only, seed):
+    """Inflict faults on a loaded cluster, and account for every task and every fire."""
+    failed = False
+    for kind in brokers:
+        folder = Path(tempfile.mkdtemp(prefix=f"potatoq-faults-{kind}-"))
+        with own_server(kind, folder) as (url, server), Cluster(folder, url, server) as cluster:
+            kinds = [getattr(faults, name) for name in only] or faults.possible_on(cluster)
+            report = Campaign(cluster, seed).run(kinds, count, tasks)
+        click.echo(f"{kind}: {report}")
+        if report.problems:
+            failed = True
+            click.echo(f"The logs and the ledger are in {folder}")
+        else:
+            shutil.rmtree(folder)
+    raise SystemExit(failed)
+
+
+main()

@@ -1,0 +1,80 @@
+"""Accounts for every task and every fire, from what was sent, the ledger, and the dead letters."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from potatoq.protocol.envelope import unpack
+from tests.faults.workload import fire_name, run_name
+
+
+@dataclass
+class Evidence:
+    confirmed: set = field(default_factory=set)  # the send returned
+    followers: dict = field(default_factory=dict)  # a run -> the run that it sends as it ends
+    starts: Counter = field(default_factory=Counter)
+    ended: set = field(default_factory=set)
+    dead: dict = field(default_factory=dict)  # a run -> the reason
+    last_fire: int = 0  # that must have been sent
+    _read: int = 0
+
+    def read(self, ledger, broker):
+        letters = broker.dead_letters.page(0, 10**6)
+        self.dead = {_name_of(unpack(letter.payload).headers): letter.reason for letter in letters}
+        with open(ledger, "rb") as file:
+            file.seek(self._read)
+            lines = file.read().rpartition(b"\n")[0]
+        self._read += len(lines) + bool(lines)
+        for line in lines.decode().splitlines():
+            event, name = line.split()
+            if event == "start":
+                self.starts[name] += 1
+            else:
+                self.ended.add(name)
+
+    def fires(self):
+        """All that were due, from the first that was sent."""
+        sent = [int(name[5:]) for name in (*self.starts, *self.dead) if name.startswith("fire-")]
+        numbers = range(min(sent, default=self.last_fire), self.last_fire + 1)
+        return {f"fire-{number}" for number in numbers} if self.last_fire else set()
+
+    def owed(self):
+        sent_on = {then for first, then in self.followers.items() if self._succeeded(first)}
+        return self.confirmed | sent_on | self.fires()
+
+    def _succeeded(self, name):
+        return name in self.ended and name not in self.dead
+
+    def lost(self):
+        return sorted(self.owed() - self.ended - self.dead.keys())
+
+    def doubled(self):
+        return sorted(name for name, count in self.starts.items() if count > most_starts(name))
+
+    def buried_unstarted(self):
+        """Dead letters that never began, and are not marked as of unknown outcome."""
+        return sorted(
+            name for name, reason in self.dead.items() if not self.starts[name] and not is_unknown(reason)
+        )
+
+    def wrong_results(self, backend):
+        wrong = {}
+        for name in self.confirmed:
+            if name.startswith("kept-"):
+                meta = backend.get_task_meta(name, cache=False)
+                succeeded = (meta["status"], meta["result"]) == ("SUCCESS", name) and name in self.ended
+                failed = type(meta["result"]).__name__ == "WorkerLostError" and name in self.dead
+                if not (succeeded or failed):
+                    wrong[name] = meta["status"]
+        return wrong
+
+
+def most_starts(name):
+    return 5 if name.startswith("late-") else 1
+
+
+def is_unknown(reason):
+    return "outcome unknown" in reason
+
+
+def _name_of(headers):
+    return fire_name(headers) if "periodic" in headers else run_name(headers["id"], headers.get("retries"))

@@ -1,0 +1,133 @@
+"""Runs faults against a loaded cluster, lets it recover, and audits what became of everything."""
+
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from potatoq.exceptions import StorageError
+from tests.faults import audit, faults
+from tests.faults.load import Load
+from tests.faults.workload import FIRE_EVERY
+from tests.support.waiting import wait_until
+
+
+@dataclass
+class Report:
+    faults: Counter
+    evidence: audit.Evidence
+    problems: dict  # empty if every promise was kept
+    seconds: float
+
+    def __str__(self):
+        found = self.evidence
+        unknown = sum(map(audit.is_unknown, found.dead.values()))
+        fires = len(found.fires())
+        lines = [
+            f"{self.faults.total()} faults, {len(found.owed()) - fires:,} tasks and {fires:,} fires "
+            f"in {self.seconds:.0f} s; {len(found.dead)} dead letters, {unknown} of unknown outcome"
+        ]
+        lines += [f"{len(names)} {kind}: {list(names)[:10]}" for kind, names in self.problems.items()]
+        return "\n".join(lines)
+
+
+class Campaign:
+    def __init__(self, cluster, seed, pace=0.4):
+        self.cluster, self._pace = cluster, pace
+        self.evidence = audit.Evidence()
+        self._random = random.Random(seed)
+        self._load = Load(cluster.producer, self.evidence, seed)
+        self._active = {}  # by the host or server that it has: a fault, and when it next wants to act
+        self._done = Counter()
+        self._journal = cluster.folder / "faults.log"
+
+    def run(self, kinds, count, tasks, patience=90):
+        """Inflict `count` faults, each of `kinds` as often as the others, during `tasks` tasks."""
+        began, cluster = time.monotonic(), self.cluster
+        wait_until(lambda: self._read().starts, 90, cluster.logs)
+        self._load.start()
+        deck = []
+        for number in range(count):
+            deck = deck or self._random.sample(kinds, len(kinds))
+            self._load.target = tasks * (number + 1) // count
+            self._pass(self._random.random() * 0.1)
+            self._inflict(deck.pop())
+            self._pass(self._pace)
+        while self._active:
+            self._pass(0.05)
+        self._load.finishing = True
+        self._load.join(patience + tasks / 500)
+        if self._load.error:
+            raise self._load.error
+        assert not self._load.is_alive(), f"the producer cannot send\n{cluster.logs()}"
+        self.evidence.last_fire = int(time.time() / FIRE_EVERY)
+        self._recover(patience)
+        return Report(self._done, self.evidence, self._judge(), time.monotonic() - began)
+
+    def _inflict(self, fault):
+        shared = fault in faults.OF_THE_SERVER or fault is faults.lose_producers_replies
+        while not (
+            free := [each for each in ([None] if shared else self.cluster.hosts) if each not in self._active]
+        ):
+            self._pass(0.05)
+        host = self._random.choice(free)
+        self._note(f"{fault.__name__} begins on {host and host.folder.name}")
+        self._active[host] = (fault(self.cluster, host, self._random), 0)
+        self._done[fault.__name__] += 1
+
+    def _pass(self, seconds):
+        until = time.monotonic() + seconds
+        while True:
+            for host, (fault, due) in list(self._active.items()):
+                if due <= time.monotonic():
+                    if (pause := next(fault, None)) is None:
+                        self._note(f"{fault.__name__} ends on {host and host.folder.name}")
+                        del self._active[host]
+                    else:
+                        self._active[host] = (fault, time.monotonic() + pause)
+            if time.monotonic() >= until:
+                return
+            time.sleep(0.01)
+
+    def _note(self, text):
+        with self._journal.open("a") as file:
+            print(f"{time.time():.3f} {time.strftime('%X')} {text}", file=file)
+
+    def _read(self):
+        self.evidence.read(self.cluster.ledger, self.cluster.app.broker)
+        return self.evidence
+
+    def _recover(self, patience):
+        """Wait for as long as what is missing keeps turning up, and until late copies would have run."""
+        fewest, deadline = float("inf"), time.monotonic() + patience
+        broker = self.cluster.app.broker
+        while time.monotonic() < deadline:
+            try:
+                missing = len(self._read().lost())
+                depth = broker.queues.depth("celery")
+                settled = not (missing or depth.ready or depth.parked or broker.holdings.abandoned())
+                if settled and self.cluster.live_workers() == len(self.cluster.hosts):
+                    return
+            except StorageError:
+                missing = fewest
+            if missing < fewest:
+                fewest, deadline = missing, time.monotonic() + patience
+            time.sleep(0.5)
+
+    def _judge(self):
+        cluster = self.cluster
+        crashed = [host.folder.name for host in cluster.hosts if host.worker.popen.poll() is not None]
+        codes = cluster.stop_workers()
+        found = self._read()
+        unstarted = found.buried_unstarted()
+        # A process can die between recording a start and the task's first line, but only once.
+        most_unstarted = 3 * sum(self._done[fault.__name__] for fault in faults.OF_PROCESSES)
+        problems = {
+            "lost": found.lost(),
+            "doubled": found.doubled(),
+            "with a wrong result": found.wrong_results(cluster.app.backend),
+            "given up before they began": unstarted if len(unstarted) > most_unstarted else [],
+            "workers ended by themselves": crashed,
+            "workers did not stop cleanly": [code for code in codes if code],
+        }
+        return {kind: names for kind, names in problems.items() if names}

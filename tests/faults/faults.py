@@ -1,0 +1,138 @@
+"""What can go wrong. Each fault is a generator: it yields for as long as it wants to last, then repairs."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sqlite3
+
+from tests.faults.cluster import LEASE, children_of
+
+
+def _signal(pid, signum):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signum)
+
+
+def _a_while(random):
+    """Often long enough to be declared dead."""
+    return random.choice([0.2, LEASE * 0.9, LEASE * 1.3, LEASE * 2.5])
+
+
+def _some_child(host, random):
+    return random.choice(children_of(host.worker.pid) or [None])
+
+
+def kill_child(cluster, host, random):
+    if child := _some_child(host, random):
+        _signal(child, signal.SIGKILL)
+    yield 0
+
+
+def kill_supervisor(cluster, host, random):
+    host.worker.stop(signal.SIGKILL)
+    yield random.choice([0, 0.5])
+    host.start()
+
+
+def kill_worker(cluster, host, random):
+    host.worker.kill()
+    yield random.choice([0, _a_while(random)])
+    host.start()
+
+
+def lose_host(cluster, host, random):
+    host.worker.kill()
+    shutil.rmtree(host.state, ignore_errors=True)
+    yield 0
+    host.start()
+
+
+def restart_worker(cluster, host, random):
+    host.worker.popen.send_signal(signal.SIGTERM)
+    while host.worker.popen.poll() is None:
+        yield 0.1
+    host.start()
+
+
+def _freeze(pid, random):
+    _signal(pid, signal.SIGSTOP)
+    yield _a_while(random)
+    _signal(pid, signal.SIGCONT)
+
+
+def freeze_child(cluster, host, random):
+    yield from _freeze(_some_child(host, random) or host.worker.pid, random)
+
+
+def freeze_supervisor(cluster, host, random):
+    yield from _freeze(host.worker.pid, random)
+
+
+def freeze_worker(cluster, host, random):
+    yield from _freeze(-host.worker.pid, random)
+
+
+def drop_connections(cluster, host, random):
+    host.proxy.drop()
+    yield 0
+
+
+def stall_connections(cluster, host, random):
+    """What was stalled either arrives late or never does."""
+    host.proxy.stall()
+    yield _a_while(random)
+    if random.random() < 0.5:
+        host.proxy.drop()
+    host.proxy.resume()
+
+
+def _lose_replies(proxy):
+    proxy.hold_replies()
+    yield 0.3
+    proxy.drop()
+    proxy.resume()
+
+
+def lose_replies(cluster, host, random):
+    yield from _lose_replies(host.proxy)
+
+
+def lose_producers_replies(cluster, host, random):
+    yield from _lose_replies(cluster.producer_proxy)
+
+
+def restart_server(cluster, host, random):
+    cluster.server.kill()
+    yield _a_while(random)
+    cluster.server.start()
+
+
+def fill_memory(cluster, host, random):
+    cluster.server.client.config_set("maxmemory", 1)
+    yield _a_while(random)
+    cluster.server.client.config_set("maxmemory", 0)
+
+
+def lock_file(cluster, host, random):
+    with contextlib.closing(sqlite3.connect(cluster.url.removeprefix("sqlite:///"), timeout=0)) as connection:
+        while not connection.in_transaction:
+            with contextlib.suppress(sqlite3.OperationalError):
+                connection.execute("BEGIN IMMEDIATE")
+            yield 0
+        yield _a_while(random)
+
+
+OF_PROCESSES = (
+    *(kill_child, kill_supervisor, kill_worker, lose_host, restart_worker),
+    *(freeze_child, freeze_supervisor, freeze_worker),
+)
+OF_CONNECTIONS = (drop_connections, stall_connections, lose_replies, lose_producers_replies)
+OF_THE_SERVER = (restart_server, fill_memory, lock_file)
+
+
+def possible_on(cluster):
+    if cluster.kind == "sqlite":
+        return (*OF_PROCESSES, lock_file)
+    restarts = (restart_server,) if cluster.server else ()
+    return (*OF_PROCESSES, *OF_CONNECTIONS, *restarts, *((fill_memory,) if cluster.kind == "redis" else ()))

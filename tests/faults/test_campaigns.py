@@ -1,0 +1,61 @@
+"""Short runs of the campaign. `python -m tests.faults` is the long one."""
+
+import pytest
+
+from tests.faults import faults
+from tests.faults.campaign import Campaign
+from tests.faults.cluster import Cluster, own_server
+
+BROKERS = ["sqlite", "redis", "postgres", "amqp"]
+
+# Added to the workers' project. Fires go out apart from their claims, twice or never, and a task is dropped.
+SABOTAGE = """
+import itertools, msgspec
+from potatoq.brokers.ports.queues import Settlement
+from potatoq.brokers.redis.consumer import RedisConsumer as Consumer
+from potatoq.brokers.redis.schedules import RedisScheduleStore as Store
+
+commit, exchange, copies = Store.commit, Consumer.exchange, itertools.cycle([1, 2, 0])
+
+def commit_apart(self, changes):
+    for message in (each for change in changes for each in change.send):
+        for _ in range(next(copies)):
+            app.broker.queues.send([message])
+    return commit(self, [msgspec.structs.replace(change, send=()) for change in changes])
+
+def exchange_carelessly(self, settlement, limit):
+    batch = exchange(self, settlement, limit)
+    exchange(self, Settlement(done=[each for each in batch if b'-77"' in each.payload]), 0)
+    return [each for each in batch if b'-77"' not in each.payload]
+
+Store.commit, Consumer.exchange = commit_apart, exchange_carelessly
+"""
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("kind", BROKERS)
+def test_each_fault_under_load_loses_and_doubles_nothing(tmp_path, kind):
+    with own_server(kind, tmp_path) as (url, server), Cluster(tmp_path, url, server) as cluster:
+        kinds = faults.possible_on(cluster)
+        report = Campaign(cluster, seed=1).run(kinds, len(kinds), tasks=3000)
+    assert not report.problems, f"{report}\n{cluster.logs()}"
+    assert len(report.evidence.confirmed) >= 3000
+    assert len(report.evidence.fires()) >= 20
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("turns", [6, pytest.param(40, marks=pytest.mark.long)])
+def test_three_schedulers_killed_and_frozen_in_turn_leave_no_gap(tmp_path, broker_url, turns):
+    with Cluster(tmp_path, broker_url, pools=["-P solo -n same@host"] * 3) as cluster:
+        campaign = Campaign(cluster, seed=2, pace=1.5)
+        report = campaign.run([faults.kill_worker, faults.freeze_worker], turns, tasks=0)
+    assert not report.problems, f"{report}\n{cluster.logs()}"
+    assert len(report.evidence.fires()) >= 6 * turns
+
+
+def test_the_audit_fails_when_promises_are_broken_on_purpose(tmp_path, redis_url):
+    with Cluster(tmp_path, redis_url, pools=["-P solo"], extra_source=SABOTAGE) as cluster:
+        report = Campaign(cluster, seed=3, pace=2).run([faults.freeze_worker], 1, tasks=100, patience=5)
+    assert any(name.startswith("fire-") for name in report.problems["doubled"])
+    assert any(name.startswith("fire-") for name in report.problems["lost"])
+    assert any(name.endswith("-77") for name in report.problems["lost"])

@@ -1,0 +1,166 @@
+"""Real workers against the ways in which queues delay, repeat and lose tasks."""
+
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import pytest
+
+from tests.faults.probes import dead_letters, memory_of
+
+TASKS = """
+@app.task(name="note")
+def note(value, seconds=0):
+    record("start", value, time.time())
+    time.sleep(seconds)
+    record("end", value, time.time())
+    return value
+
+@app.task(name="late", acks_late=True)
+def late(value, seconds=0):
+    return note(value, seconds)
+
+@app.task(name="gated", acks_late=True)
+def gated(value):
+    record("start", value, time.time())
+    while not os.path.exists("gate"):
+        time.sleep(0.02)
+    record("end", value, time.time())
+
+@app.task(name="fatal", acks_late=True, reject_on_worker_lost=True)
+def fatal():
+    record("start", "fatal", time.time())
+    os.kill(os.getpid(), 9)
+"""
+
+
+def seen(project, event):
+    return [value for kind, value, _ in project.records() if kind == event]
+
+
+def test_a_far_eta_and_a_long_task_outlast_the_visibility_timeout(make_project, redis_url):
+    project = make_project(redis_url, TASKS, broker_transport_options={"visibility_timeout": 2})
+    project.worker(), project.worker()
+    project.module.note.apply_async(["eta"], countdown=8)
+    project.module.late.delay("long", 8)
+    project.wait_until(lambda: len(seen(project, "end")) >= 2)
+    assert project.module.note.delay("last").get(45)
+    assert sorted(seen(project, "start")) == ["eta", "last", "long"]
+
+
+def test_a_long_task_on_a_live_worker_outlasts_the_lease(make_project, broker_url):
+    project = make_project(broker_url, TASKS, worker_lost_after=4)
+    project.worker(), project.worker()
+    assert project.module.late.delay("long", 9).get(60) == "long"
+    assert seen(project, "start") == ["long"]
+
+
+def test_etas_and_long_tasks_outlast_rabbitmqs_consumer_timeout(make_project, rabbit_node):
+    project = make_project(rabbit_node.url, TASKS)  # the node's timeout is 3 s
+    worker = project.worker("-c", "2")
+    sent = time.time()
+    far = project.module.note.apply_async(["far"], countdown=12)
+    project.module.note.apply_async(["near"], countdown=1)
+    assert project.module.late.delay("long", 6).get(60) == "long"
+    far.get(60)
+    started = {value: at - sent for kind, value, at in project.records() if kind == "start"}
+    assert sorted(seen(project, "start")) == ["far", "long", "near"]
+    assert 1 <= started["near"] < 12 <= started["far"]
+    assert worker.stop() == 0
+
+
+@pytest.mark.parametrize("count", [5000, pytest.param(50_000, marks=pytest.mark.long)])
+def test_tasks_due_tomorrow_wait_in_the_broker(make_project, broker_url, count):
+    project = make_project(broker_url, TASKS, task_ignore_result=True)
+    worker, note, padding = project.worker(), project.module.note, "x" * (20_000_000 // count)
+
+    def send_ahead_of_one_due_now(how_many, marker):
+        with project.app.bulk():
+            for _ in range(how_many):
+                note.apply_async([padding], countdown=86400)
+        note.delay(marker)
+        project.wait_until(lambda: marker in seen(project, "end"), 120)
+        return memory_of(worker)
+
+    before = send_ahead_of_one_due_now(count // 4, "first")
+    assert send_ahead_of_one_due_now(count, "second") - before < 20e6  # they take 35 MB or more
+    assert seen(project, "start") == ["first", "second"]
+
+
+def test_a_task_revoked_while_no_worker_runs_never_runs(make_project, broker_url):
+    project = make_project(broker_url, TASKS)
+    revoked = project.module.note.apply_async(["revoked"], countdown=1)
+    revoked.revoke()
+    project.worker()
+    project.wait_until(lambda: revoked.state == "REVOKED")
+    assert project.records() == []
+
+
+def test_quick_tasks_do_not_wait_behind_a_long_one(make_project, broker_url):
+    project = make_project(broker_url, TASKS)
+    project.worker(), project.worker()
+    with project.app.bulk():  # so that both workers have learnt to take large batches
+        for _ in range(300):
+            project.module.note.delay("warm")
+    project.wait_until(lambda: len(seen(project, "end")) == 300)
+    with project.app.bulk():
+        project.module.gated.delay("long")
+        quick = [project.module.note.delay(number, 0.1) for number in range(4)]
+    assert [result.get(45) for result in quick] == [0, 1, 2, 3]
+    assert "long" not in seen(project, "end")
+
+
+def test_sqlite_serves_four_producers_and_four_workers_at_once(make_project, sqlite_url):
+    project = make_project(sqlite_url, TASKS)
+    workers = [project.worker(wait=False) for _ in range(4)]
+    script = (
+        f"import sys, {project.module_name} as p\nfor n in range(500): p.note.delay(int(sys.argv[1]) + n)"
+    )
+    producers = [
+        subprocess.Popen([sys.executable, "-c", script, str(first)], cwd=project.folder)
+        for first in range(0, 2000, 500)
+    ]
+    assert [producer.wait(120) for producer in producers] == [0] * 4
+    project.wait_for_records(4000, 120)
+    assert sorted(seen(project, "start")) == list(range(2000))
+    assert not any("locked" in worker.log() for worker in workers)
+
+
+@pytest.mark.parametrize("restarts", [3, pytest.param(10, marks=pytest.mark.long)])
+def test_restarts_by_sigterm_lose_and_repeat_nothing(make_project, broker_url, restarts):
+    project = make_project(broker_url, TASKS)
+    with project.app.bulk():
+        for number in range(200):
+            project.module.note.apply_async([number, 0.02], countdown=None if number % 10 else 5)
+    for _ in range(restarts):
+        count = len(project.records())
+        worker = project.worker()
+        project.wait_for_records(min(count + 5, 400))
+        assert worker.stop() == 0
+    project.worker("-c", "2")
+    project.wait_for_records(400)
+    assert sorted(seen(project, "start")) == sorted(seen(project, "end")) == list(range(200))
+
+
+def test_an_acks_late_task_runs_again_after_its_worker_is_killed(make_project, broker_url):
+    project = make_project(broker_url, TASKS)
+    worker = project.worker("-n", "same@host")
+    result = project.module.gated.delay("task")
+    project.wait_for_records(1)
+    worker.kill()
+    (project.folder / "gate").touch()
+    project.worker("-n", "same@host")
+    result.get(30)
+    assert (seen(project, "start"), seen(project, "end")) == (["task", "task"], ["task"])
+
+
+def test_a_task_that_always_kills_its_process_is_given_up(make_project, broker_url):
+    project = make_project(broker_url, TASKS)
+    project.worker()
+    with project.app.bulk():
+        fatal, other = project.module.fatal.delay(), project.module.note.delay("other")
+    assert type(fatal.get(90, propagate=False)).__name__ == "WorkerLostError"
+    assert other.get(45) == "other"
+    assert Counter(seen(project, "start")) == {"fatal": 5, "other": 1}
+    assert list(project.wait_until(lambda: dead_letters(project.app))) == [fatal.id]

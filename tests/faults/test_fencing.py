@@ -1,0 +1,107 @@
+"""A worker that was frozen, and taken for dead, wakes up to find that its tasks are no longer its own."""
+
+import signal
+from collections import Counter
+
+from tests.faults.probes import dead_letters
+
+TASKS = """
+import signal
+
+def freeze_once():
+    if not os.path.exists("froze"):
+        open("froze", "w").close()
+        os.killpg(0, signal.SIGSTOP)
+        return True
+
+@app.task(name="note")
+def note(value):
+    record(value)
+    return value
+
+@app.task(name="once")
+def once():
+    freeze_once()
+    record("woke")
+    return "stale"
+
+@app.task(name="late", acks_late=True)
+def late():
+    if freeze_once():
+        record("woke")
+        return "stale"
+    record("again")
+    while not os.path.exists("gate"):
+        time.sleep(0.02)
+    return "fresh"
+
+@app.task(name="retrying", bind=True)
+def retrying(self):
+    freeze_once()
+    record("woke")
+    raise self.retry(countdown=0)
+"""
+
+
+def freeze_and_replace(project, send):
+    """The frozen worker, its stand-in, and what `send` returned."""
+    frozen = project.worker()
+    sent = send()
+    project.wait_until((project.folder / "froze").exists)
+    return frozen, project.worker(), sent
+
+
+def wake_and_stop(project, frozen):
+    frozen.signal_all(signal.SIGCONT)
+    project.wait_until(lambda: "woke" in project.records())
+    assert frozen.stop() == 0
+
+
+def test_it_cannot_overwrite_the_failure_or_send_the_next_step(make_project, broker_url):
+    project = make_project(broker_url, TASKS, worker_lost_after=3)
+    tasks = project.module
+    frozen, _, result = freeze_and_replace(project, lambda: tasks.once.apply_async(link=tasks.note.s()))
+    project.wait_until(lambda: result.id in dead_letters(project.app))
+    wake_and_stop(project, frozen)
+    tasks.note.delay("last").get(45)
+    assert project.records() == ["woke", "last"]
+    assert (
+        type(project.app.backend.get_task_meta(result.id, cache=False)["result"]).__name__
+        == "WorkerLostError"
+    )
+    assert list(dead_letters(project.app)) == [result.id]
+
+
+def test_it_cannot_send_a_retry(make_project, broker_url):
+    project = make_project(broker_url, TASKS, worker_lost_after=3)
+    frozen, _, result = freeze_and_replace(project, project.module.retrying.delay)
+    project.wait_until(lambda: result.id in dead_letters(project.app))
+    wake_and_stop(project, frozen)
+    project.module.note.delay("last").get(45)
+    assert project.records() == ["woke", "last"]
+
+
+def test_it_cannot_acknowledge_or_answer_for_a_task_that_now_runs_elsewhere(make_project, broker_url):
+    project = make_project(broker_url, TASKS, worker_lost_after=3)
+    frozen, second, result = freeze_and_replace(project, project.module.late.delay)
+    project.wait_until(lambda: "again" in project.records())
+    wake_and_stop(project, frozen)
+    assert result.state == "PENDING"
+    second.kill()
+    (project.folder / "gate").touch()
+    project.worker()
+    assert result.get(45) == "fresh"
+
+
+def test_it_does_not_start_the_rest_of_its_batch(make_project, broker_url):
+    project = make_project(broker_url, TASKS, worker_lost_after=3)
+    with project.app.bulk():
+        for number in range(400):
+            result = project.module.once.delay() if number == 300 else project.module.note.delay(number)
+    frozen, _, _ = freeze_and_replace(project, lambda: None)
+    result.get(45)
+    project.wait_until(lambda: dead_letters(project.app))
+    wake_and_stop(project, frozen)
+    project.wait_until(lambda: len(project.records()) + len(dead_letters(project.app)) >= 401)
+    assert max(Counter(project.records()).values()) == 1
+    assert len(project.records()) == 400

@@ -1,0 +1,51 @@
+"""The project under test. Each task writes its start and its end to a ledger that no fault touches."""
+
+import os
+import time
+from datetime import datetime
+
+from potatoq import Celery
+
+FIRE_EVERY = 0.25
+
+
+def build(broker, backend, ledger, **settings):
+    app = Celery("faults", broker=broker, backend=backend, set_as_current=False)
+    tick = {"task": "tick", "schedule": FIRE_EVERY, "catch_up": "all", "options": {"expires": None}}
+    app.conf.update({"beat_schedule": {"tick": tick}, "task_ignore_result": True} | settings)
+    descriptor = os.open(ledger, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def work(name, seconds=0):
+        os.write(descriptor, b"start %b\n" % name.encode())
+        if seconds:
+            time.sleep(seconds)
+        os.write(descriptor, b"end %b\n" % name.encode())
+        return name
+
+    @app.task(name="once", bind=True, shared=False)
+    def once(self, seconds=0):
+        return work(self.request.id, seconds)
+
+    @app.task(name="late", bind=True, shared=False, acks_late=True, reject_on_worker_lost=True)
+    def late(self, seconds=0):
+        return work(self.request.id, seconds)
+
+    @app.task(name="retrying", bind=True, shared=False)
+    def retrying(self):
+        work(run_name(self.request.id, self.request.retries))
+        if not self.request.retries:
+            raise self.retry(countdown=0.1)
+
+    @app.task(name="tick", bind=True, shared=False)
+    def tick(self):
+        work(fire_name(self.request.headers))
+
+    return app
+
+
+def run_name(task_id, retries):
+    return f"{task_id}/retry" if retries else task_id
+
+
+def fire_name(headers):
+    return f"fire-{round(datetime.fromisoformat(headers['periodic_fire_time']).timestamp() / FIRE_EVERY)}"
