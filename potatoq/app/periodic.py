@@ -81,29 +81,34 @@ class PeriodicDeclarations:
 
     def add_schedules(self, rows: Iterable[Mapping[str, Any]]) -> None:
         """`add_schedule` for each row, or for none if any is invalid."""
-        from potatoq.app.entries import declarations
+        from potatoq.app.entries import declarations, known_tasks
 
-        self._declare([declarations.from_row(self._as_app, row) for row in rows])
+        tasks = known_tasks.KnownTasks(self._as_app)
+        self._declare([declarations.from_row(tasks, row) for row in rows])
 
     def load_schedules(self, path: str | os.PathLike[str]) -> None:
         """Declare all the entries of a YAML, TOML or JSON file, or none if any is invalid."""
-        from potatoq.app.entries import declarations, files
+        from potatoq.app.entries import declarations, files, known_tasks
 
+        tasks = known_tasks.KnownTasks(self._as_app)
         try:
             self._declare(
                 [
                     declaration
                     for task_name, schedules in files.read(path).items()
-                    for declaration in declarations.on_task(self._as_app, task_name, schedules)
+                    for declaration in declarations.on_task(task_name, schedules, tasks.parameters)
                 ]
             )
         except ScheduleError as error:
             raise ScheduleError(f"{os.fspath(path)}: {error}") from error
 
-    def _declare_task_schedules(self, task_name: str, schedules: Any) -> None:
-        from potatoq.app.entries import declarations
+    def _declare_task_schedules(
+        self, task_name: str, schedules: Any, function: Callable[..., Any], options: Mapping[str, Any]
+    ) -> None:
+        from potatoq.app.entries import declarations, known_tasks
 
-        self._declare(declarations.on_task(self._as_app, task_name, schedules))
+        parameters = known_tasks.parameters_to_be(self._as_app, function, options)
+        self._declare(declarations.on_task(task_name, schedules, lambda _: parameters))
 
     def _declare(self, new: list[Declaration]) -> None:
         self._refuse_duplicates(new)

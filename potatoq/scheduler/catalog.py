@@ -59,11 +59,17 @@ class Catalog:
     def _chosen(self, key: str, state: State | None) -> Entry | None:
         choices = self.declarations(key)
         if len(choices) > 1:
+            # A custom scheduler, such as that of `potatoq beat -S`, takes an entry from the workers.
+            choices = [each for each in choices if each.unpredictable] or choices
             choices = [each for each in choices if not (each.problem or self.misfit(each))] or choices
             for each in choices:
                 if state is not None and each.fingerprint == state.definition:
                     return each
         return choices[0] if choices else None
+
+    def declares(self, digest: str | None, entry: Entry) -> bool:
+        found = (offer.entries.get(entry.key) for offer in self.offers if offer.digest == digest)
+        return any(each is not None and each.fingerprint == entry.fingerprint for each in found)
 
     def knows(self, task: str) -> bool:
         return any(task in offer.tasks for offer in self.offers)

@@ -6,6 +6,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
+from potatoq.app.entries.model import Entry
 from potatoq.brokers import open_broker
 from potatoq.brokers.ports import Broker, BrokerConfig
 from potatoq.brokers.ports.schedules import ScheduleStore
@@ -26,22 +27,28 @@ def namespace_of(app: Celery) -> str:
 
 
 class Claims:
-    """Connects on first use. `alone` lets a lone `potatoq beat` fall back on a file of its own."""
+    """Connects on first use.
 
-    def __init__(self, app: Celery, namespace: str | None = None, alone: bool = False) -> None:
+    `alone` lets a lone `potatoq beat` fall back on a file, and `reuses_file` lets a command find that.
+    """
+
+    def __init__(
+        self, app: Celery, namespace: str | None = None, alone: bool = False, reuses_file: bool = False
+    ) -> None:
         self.namespace = namespace or namespace_of(app)
         self.shared = True  # whether workers can reach the store, and so report on runs
-        self._broker: Broker = app.broker
+        self._broker: Broker = app.write_broker
         self._own_broker: Broker | None = None
         self._clock_offset, self._clock_checked = 0.0, -CLOCK_CHECK_SECONDS
         self._store = self._broker.schedules(self.namespace)
         if self._store is not None:
             return
+        path = f"{os.path.abspath(app.conf.beat_schedule_filename)}.sqlite3"
         if url := app.conf.beat_store_url:
             self._open_beside(app, url)
-        elif alone:
+        elif alone or (reuses_file and os.path.exists(path)):
             self.shared = False
-            self._open_beside(app, f"sqlite:///{os.path.abspath(app.conf.beat_schedule_filename)}.sqlite3")
+            self._open_beside(app, f"sqlite:///{path}")
 
     def _open_beside(self, app: Celery, url: str) -> None:
         from potatoq.scheduler.relay import RelayedStore
@@ -52,7 +59,7 @@ class Claims:
             raise ImproperlyConfigured(
                 f"beat_store_url must name Redis, PostgreSQL, SQLite or RabbitMQ, not {self._broker.url}."
             )
-        self._store = RelayedStore(store, app.broker.queues)
+        self._store = RelayedStore(store, app.write_broker.queues)
 
     @property
     def exist(self) -> bool:
@@ -63,6 +70,13 @@ class Claims:
         if self._store is None:
             raise ImproperlyConfigured(NO_STORE)
         return self._store
+
+    def objection_to(self, entry: Entry) -> str | None:
+        if entry.overlap or self.shared:
+            return None
+        return (
+            "overlap=False needs beat_store_url on this broker, so that workers can report the end of a run"
+        )
 
     def now(self) -> float:
         """The store's clock, read now and then and carried forward in between."""

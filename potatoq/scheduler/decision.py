@@ -1,4 +1,4 @@
-"""What to do about an entry: a pure function of its definition, its stored state and the facts of the moment."""
+"""What to do about an entry: a pure function of its definition, its stored state and the moment."""
 
 from __future__ import annotations
 
@@ -22,13 +22,14 @@ class Facts(msgspec.Struct, gc=False):
     verified: bool = True  # False if no live worker knows the task, so that nobody can tell
     refusal: str | None = None  # why its owner may not run it
     task_archived: bool = False
-    lost_run: str | None = None  # the id of a run whose worker or message is gone
+    lost_run: Active | None = None  # a run whose worker or message is gone
 
 
 class Send(msgspec.Struct, gc=False):
     id: str
     fire: float
     deadline: float | None = None  # from when a worker drops the run unstarted
+    period: float = 0.0  # until the following fire
 
 
 class Skip(msgspec.Struct, gc=False):
@@ -48,6 +49,7 @@ class Decision(msgspec.Struct, gc=False):
     skips: list[Skip] = []
     alerts: list[Alert] = []
     wake: float | None = None  # when to decide again, if nothing else changes
+    forget: bool = False  # the state is to be deleted
 
 
 def run_id(namespace: str, key: str, fire: float) -> str:
@@ -57,17 +59,13 @@ def run_id(namespace: str, key: str, fire: float) -> str:
 
 
 def decide(entry: Entry, state: State, facts: Facts) -> Decision:
-    decision = Decision(copy(state))
+    decision = standing(entry, state, facts)
     state = decision.state
-    state.undeclared_since = None
-    state.archived = state.archived or facts.task_archived
-    _review_pause(entry, decision, facts)
-    _review_failures(entry, decision)
     if entry.problem is None:
         follow(entry, state, facts.now, facts.look_back)
-    if state.active is not None and (entry.overlap or state.active.id == facts.lost_run):
-        state.active = None
-    if state.archived or (state.pause is not None and state.pause.cause in ("invalid", "owner")):
+        if state.active is not None and (entry.overlap or state.active == facts.lost_run):
+            state.active = None
+    if is_barred(state):
         state.held, state.backlog = None, ()
     elif state.pause is not None:
         state.held = None
@@ -75,6 +73,31 @@ def decide(entry: Entry, state: State, facts: Facts) -> Decision:
     else:
         _advance(entry, decision, facts)
     state.skipped += sum(skip.count for skip in decision.skips)
+    return decision
+
+
+def standing(entry: Entry, state: State, facts: Facts) -> Decision:
+    """The part of a decision that says whether the entry is archived, paused or active."""
+    decision = Decision(copy(state))
+    decision.state.undeclared_since = None
+    decision.state.archived = state.archived or facts.task_archived
+    _review_pause(entry, decision, facts)
+    _review_failures(entry, decision)
+    return decision
+
+
+def is_barred(state: State) -> bool:
+    """Whether not even an operator can have it run."""
+    return state.archived or (state.pause is not None and state.pause.cause in ("invalid", "owner"))
+
+
+def on_request(entry: Entry, state: State, runs: Sequence[Run], facts: Facts) -> Decision:
+    """Runs that an operator asks for. They leave the cursor alone, and take their turn like any other."""
+    decision = Decision(copy(state))
+    decision.state.backlog += tuple(runs)
+    if entry.overlap:
+        decision.state.active = None
+    _send_backlog(entry, decision, facts)
     return decision
 
 
@@ -148,7 +171,7 @@ def _advance(entry: Entry, decision: Decision, facts: Facts) -> None:
         if state.held is not None and state.beat_seen is None:
             to_send, state.held = [state.held, *to_send], None
         for fire in to_send:
-            _send(entry, decision, Run(fire), facts, _deadline(entry, fire, now))
+            _set_deadline(entry, _send(entry, decision, Run(fire), facts), now)
     else:
         _take_turns(entry, decision, to_send, due.late and entry.catch_up == "all", facts)
 
@@ -183,6 +206,8 @@ def _take_turns(entry: Entry, decision: Decision, due: Sequence[float], keep_all
         if replaced:
             reason = "a newer fire came before the previous run ended"
             decision.skips.append(Skip(replaced[-1], reason, len(replaced)))
+            if state.active is not None and now - state.active.since >= fires.ALWAYS_SENT:
+                _overdue(decision, reason)
         state.held, state.held_since = due[-1], now
     _send_backlog(entry, decision, facts)
     if state.held is None or state.beat_seen is not None:
@@ -191,12 +216,17 @@ def _take_turns(entry: Entry, decision: Decision, due: Sequence[float], keep_all
     if entry.grace is not None and waited >= entry.grace and (waited or state.active is not None):
         reason = f"the previous run had not ended after a grace of {entry.grace:g} s"
         decision.skips.append(Skip(state.held, reason))
-        if not state.overdue:
-            decision.alerts.append(Alert("overdue", f"skipped a run: {reason}"))
-        state.held, state.overdue = None, True
+        _overdue(decision, reason)
+        state.held = None
     elif state.active is None:
         _send(entry, decision, Run(state.held), facts)
         state.held = None
+
+
+def _overdue(decision: Decision, reason: str) -> None:
+    if not decision.state.overdue:
+        decision.alerts.append(Alert("overdue", f"skipped a run: {reason}"))
+    decision.state.overdue = True
 
 
 def _send_backlog(entry: Entry, decision: Decision, facts: Facts) -> None:
@@ -206,19 +236,21 @@ def _send_backlog(entry: Entry, decision: Decision, facts: Facts) -> None:
         _send(entry, decision, run, facts)
 
 
-def _send(entry: Entry, decision: Decision, run: Run, facts: Facts, deadline: float | None = None) -> None:
+def _send(entry: Entry, decision: Decision, run: Run, facts: Facts) -> Send:
     state = decision.state
-    send = Send(run.id or run_id(facts.namespace, entry.key, run.fire), run.fire, deadline)
+    send = Send(run.id or run_id(facts.namespace, entry.key, run.fire), run.fire)
     decision.sends.append(send)
     if run.id is None:
         state.last_sent, state.overdue = max(run.fire, state.last_sent or run.fire), False
     if not entry.overlap:
         state.active = Active(send.id, facts.now)
+    return send
 
 
-def _deadline(entry: Entry, fire: float, now: float) -> float | None:
+def _set_deadline(entry: Entry, send: Send, now: float) -> None:
     """The following fire time; but a run that is sent late still gets time to be picked up."""
-    following = None if entry.catch_up == "all" else entry.timetable.next_after(fire)
-    if following is None:
-        return None
-    return max(following, now + min(following - fire, fires.ALWAYS_SENT))
+    following = None if entry.catch_up == "all" else entry.timetable.next_after(send.fire)
+    if following is not None:
+        send.period = following - send.fire
+        is_late = now - send.fire > min(1.0, send.period / 10)
+        send.deadline = max(following, now + min(send.period, fires.ALWAYS_SENT)) if is_late else following

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
+from potatoq.exceptions import ScheduleError
 from potatoq.schedules import Timetable
 
 ALWAYS_SENT = 60.0  # a fire less late than this is not "missed"
@@ -59,3 +60,14 @@ def due(timetable: Timetable, cursor: float, now: float, catch_up: str, window: 
 def is_overdue(timetable: Timetable, cursor: float, now: float) -> bool:
     fire = timetable.next_after(cursor)
     return fire is not None and now - fire >= ALWAYS_SENT
+
+
+def to_backfill(timetable: Timetable, start: float, end: float, now: float) -> list[float]:
+    if end < start:
+        raise ScheduleError("end is before start")
+    after, until = start - _INSTANT, min(end, now)
+    if timetable.count_between(after, until, RUN_LIMIT + 1) > RUN_LIMIT:
+        raise ScheduleError(
+            f"the range has more than {RUN_LIMIT:,} fires, which is the limit of one backfill"
+        )
+    return between(timetable, after, until)[0]

@@ -59,3 +59,11 @@ def read(notes: Iterable[Note]) -> Iterator[tuple[Note, Line]]:
             yield each, _decode(each.value)
         except ValueError as error:
             yield each, Line(FORMAT, each.at, "UNREADABLE", reason=str(error))
+
+
+def task_id(note: Note) -> str | None:
+    return None if note.id.startswith("skip:") else note.id
+
+
+def details(line: Line) -> tuple[str, float | None, str | None, str | None, int]:
+    return line.outcome, line.duration, line.reason, line.worker, line.count

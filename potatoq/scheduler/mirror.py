@@ -5,16 +5,15 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Sequence
 
-import msgspec
-
 from potatoq.brokers.ports.schedules import MAX_CHANGES, Change, Record, ScheduleStore, View
 from potatoq.exceptions import StorageError
 from potatoq.scheduler import state as states
+from potatoq.scheduler.claims import Claims
 from potatoq.scheduler.state import State
 
 logger = logging.getLogger("celery.beat")
 
-RESTORED = "restored"  # the key that says that a worker has refilled this generation of the store
+RESTORED = "restored"  # the key that says when a worker last refilled the store
 RELOAD_AFTER = 12 * 3600.0  # a store reports deletions for a day
 
 
@@ -27,8 +26,10 @@ def commit_all(store: ScheduleStore, changes: Sequence[Change]) -> list[int | No
 
 
 class Mirror:
-    def __init__(self, store: ScheduleStore) -> None:
-        self._store = store
+    def __init__(self, claims: Claims) -> None:
+        self._claims = claims
+        self.lost_at: float | None = None  # when a loss of data was noticed, until it is made good
+        self._intact_at = 0.0
         self.generation: str | None = None
         self.revision = 0
         self.synced_at = 0.0
@@ -45,15 +46,16 @@ class Mirror:
             return None
         records: list[Record] = []
         if view.revision != self.revision:
-            revision, records = self._store.changes(self.revision)
+            revision, records = self._claims.store.changes(self.revision)
             if revision < self.revision:
                 raise StorageError("the schedule store has just lost data")
             self.revision = revision
+        records = [record for record in records if self.revisions.get(record.key) != record.revision]
         for record in records:
             self._take(record)
         changed = [record.key for record in records]
         if unexplained := list(self.doubtful.difference(changed)):
-            found = {record.key: record for record in self._store.read(unexplained)}
+            found = {record.key: record for record in self._claims.store.read(unexplained)}
             for key in unexplained:
                 self._take(found.get(key) or Record(key, None, 0))
         changed += unexplained
@@ -62,7 +64,7 @@ class Mirror:
         return None if any(map(states.is_task_key, changed)) else changed
 
     def _reload(self, view: View) -> None:
-        self.revision, records = self._store.changes(0)
+        self.revision, records = self._claims.store.changes(0)
         self.generation, self.synced_at = view.generation, view.now
         self.states, self.revisions, self.unreadable = {}, {}, {}
         self.archived_tasks, self.doubtful = set(), set()
@@ -98,44 +100,59 @@ class Mirror:
         if revision == self.revision + 1:  # nobody else wrote in between, so there is nothing to fetch
             self.revision = revision
 
-    def restore(self, view: View, sent_until: float | None = None) -> None:
+    def notice_loss(self, view: View) -> bool:
+        """Whether the store has just been found emptied, or set back to an older copy of itself."""
+        is_new = self.generation is not None and self.lost_at is None
+        if is_new and (view.generation != self.generation or view.revision < self.revision):
+            self.lost_at = view.now
+            return True
+        self._intact_at = self._intact_at if self.lost_at is not None else view.now
+        return False
+
+    def restore(self, view: View, exact: bool) -> None:
         """Put back what the store has lost.
 
-        A former leader's copy is exact. Anyone else's is older, so it passes `sent_until`: the last time it saw
-        a leader at work.
+        A former leader's copy is exact. Anyone else's is older, so it is used only if no other was, and
+        it takes every fire up to the loss as sent.
         """
-        stored = {record.key: record for record in self._store.changes(0)[1]}
-        if sent_until is None or RESTORED not in stored:
-            changes = [*self._lost_states(stored, sent_until), *self._lost_archives()]
-            results = commit_all(self._store, changes)
+        store = self._claims.store
+        stored = {record.key: record for record in store.changes(0)[1]}
+        mark = stored.get(RESTORED) or Record(RESTORED, None, 0)
+        if exact or mark.value is None or float(mark.value) < self._intact_at:
+            changes = [*self._lost_states(stored, None if exact else self.lost_at), *self._lost_archives()]
+            results = commit_all(store, changes)
             if any(
-                result is None and change.expected for change, result in zip(changes, results, strict=True)
+                result is None and states.is_entry_key(each.key)
+                for each, result in zip(changes, results, strict=True)
             ):
                 raise StorageError("the schedule store changed while it was being restored")
-            self._store.commit([Change(RESTORED, 0, states.encode({"format": states.FORMAT}))])
+            store.commit([Change(RESTORED, mark.revision, repr(view.now).encode())])
             logger.warning("The schedule store lost data. Put back %d records from memory.", len(changes))
         self._reload(view)
+        self.lost_at = None
 
     def _lost_states(self, stored: dict[str, Record], sent_until: float | None) -> Iterable[Change]:
         for key, state in self.states.items():
+            if sent_until is not None and state.cursor is not None:
+                cursor = max(state.cursor, sent_until)
+                state = states.evolve(state, cursor=cursor, active=None, held=None, backlog=())
             record = stored.get(key)
             if record is None or record.value is None:
-                if sent_until is not None and state.cursor is not None:
-                    state = states.evolve(state, cursor=max(state.cursor, sent_until), active=None, held=None)
                 yield Change(key, 0, states.encode(state))
-            elif sent_until is None and _is_behind(record.value, state):
-                yield Change(key, record.revision, states.encode(state))
+            elif (merged := _merged(record.value, state)) is not None:
+                yield Change(key, record.revision, states.encode(merged))
 
     def _lost_archives(self) -> Iterable[Change]:
         for task in self.archived_tasks:
-            yield Change(
-                states.task_key(task), 0, msgspec.json.encode(states.ArchivedTask(states.FORMAT, task))
-            )
+            yield Change(states.task_key(task), 0, states.archived_task(task))
 
 
-def _is_behind(value: bytes, remembered: State) -> bool:
+def _merged(value: bytes, remembered: State) -> State | None:
+    """For a record that is an older copy, or that a newcomer has made since. None if it is to stay."""
     try:
         cursor = states.decode(value).cursor
     except states.Unreadable:
-        return False
-    return remembered.cursor is not None and (cursor is None or cursor < remembered.cursor)
+        return None
+    if cursor is None or remembered.cursor is None or cursor < remembered.cursor:
+        return remembered
+    return states.evolve(remembered, cursor=cursor) if remembered.changed_by is not None else None

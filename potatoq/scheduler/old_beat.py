@@ -9,6 +9,7 @@ from potatoq.scheduler.state import State
 
 MOST_CLOCK_ERROR = 5.0
 LONGEST_WAIT = 60.0
+STANDS_DOWN = "stands down: a Celery beat is still sending it. Stop that beat, and the workers take over."
 
 
 def _period(entry: Entry, at: float) -> float:

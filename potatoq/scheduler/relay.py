@@ -1,7 +1,7 @@
 """Claims in one server and messages in another, where no single step can cover both.
 
-A run is claimed first and sent after, so it is never doubled. The broker is tried just before the claim, so an
-outage claims nothing. What can still be lost is a run whose sender or broker fails between the two steps.
+A run is claimed first and sent after, so it is never doubled. The broker is tried just before the claim, so
+an outage claims nothing. What can still be lost is a run whose sender or broker fails between the two steps.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class RelayedStore:
         return results
 
     def _settle_unanswered(self) -> None:
-        """A commit whose reply was lost may have won its claims, and then nobody else will send those runs."""
+        """A commit whose reply was lost may have won its claims, and then nobody else will send the runs."""
         if not self._unanswered:
             return
         records = self._store.read([change.key for _, change in self._unanswered])

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
 
 from potatoq.app.entries.model import Entry
+from potatoq.brokers.ports.queues import Outgoing
 from potatoq.exceptions import ScheduleError
 
 FORMAT = 1
+CUSTOM_TIMING = "custom"  # marks the state of an entry whose times are not ours to compute
 
 
 class Run(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -24,6 +27,7 @@ class Active(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     since: float  # when it started, or from when it should be in its queue
     worker: str | None = None  # None while it waits
     retries: int = 0
+    queue: str | None = None
 
 
 class Pause(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -51,19 +55,26 @@ class State(msgspec.Struct, omit_defaults=True, gc=False):
 
     added: Entry | None = None  # the definition of an entry added at run time
     edits: dict[str, Any] | None = None  # an operator's fields, laid over the definition in code
-    changed_by: str | None = None
+    changed_by: str | None = None  # the operator who last changed it
     pause: Pause | None = None
     archived: bool = False
 
     failures: int = 0  # in a row
+    last_failed: str | None = None  # the run's id, so that it counts once
     unreported_failure: str | None = None
     overdue: bool = False  # reported, and not over yet
     skipped: int = 0
     dropped: int = 0
 
     beat_seen: float | None = None  # when a Celery beat last sent this entry; the entry stands down
+    period: float | None = None  # what an entry with its own is_due last gave as its wait
     undeclared_since: float | None = None
     claim: str | None = None  # tells whose commit this was, where the messages go out after it
+
+    @property
+    def is_removed(self) -> bool:
+        """For an entry that nobody declares: only its cursor is left, in case it is added again at once."""
+        return not self.definition and not self.timing and self.changed_by is None
 
 
 class ArchivedTask(msgspec.Struct):
@@ -88,6 +99,12 @@ def blank(name: str, task: str) -> State:
     return State(FORMAT, name, task)
 
 
+def note_queue(state: State, sent: Sequence[Outgoing]) -> None:
+    """Record where and from when the run just composed should be found."""
+    if sent and (active := state.active) is not None:
+        state.active = evolve(active, queue=sent[-1].queue.name, since=sent[-1].due or active.since)
+
+
 def decode(value: bytes) -> State:
     try:
         state = _decode(value)
@@ -110,6 +127,10 @@ def check_format(value: bytes) -> None:
 
 def task_key(task: str) -> str:
     return f"task:{task}"
+
+
+def archived_task(task: str) -> bytes:
+    return encode(ArchivedTask(FORMAT, task))
 
 
 def is_task_key(key: str) -> bool:

@@ -17,6 +17,7 @@ from potatoq.schedules.units import quoted
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
+    from potatoq.app.context import Context
     from potatoq.app.task import Task
 
 # A task's parameters as (name, kind, required), so that a scheduler can judge a task that it lacks.
@@ -70,6 +71,29 @@ def is_lazy(value: Any) -> bool:
     return any(cls.__name__ == "BeatLazyFunc" for cls in type(value).__mro__)
 
 
+def evaluated(call: Call) -> Call:
+    args = [each() if is_lazy(each) else each for each in call.args]
+    return Call(
+        args, {key: each() if is_lazy(each) else each for key, each in call.kwargs.items()}, call.options
+    )
+
+
+def with_edits(call: Call, declared: Entry, edited: Entry) -> Call:
+    """The declared objects, apart from those that an operator has replaced."""
+    changed = {
+        name: text for name in Call._fields if (text := getattr(edited, name)) != getattr(declared, name)
+    }
+    return call._replace(**{name: json.loads(text.encode()) for name, text in changed.items()})
+
+
+def is_call_of(entry: Entry, request: Context) -> bool:
+    """Whether a message has the entry's arguments. Those that JSON cannot hold match anything."""
+    args, kwargs, _ = decode(entry)
+    return (args, kwargs) == (list(request.args), request.kwargs) or (
+        entry.local and '"<' in entry.args + entry.kwargs
+    )
+
+
 def routed(app: Celery, entry: Entry, call: Call) -> dict[str, Any]:
     """The fields that let any scheduler send the entry where this app would."""
     route = app.publisher.route(entry.task, call.args, call.kwargs, dict(call.options))
@@ -77,13 +101,14 @@ def routed(app: Celery, entry: Entry, call: Call) -> dict[str, Any]:
     if hasattr(route.get("exchange"), "name"):
         route["exchange"] = route["exchange"].name
     is_json = route.get("serializer", app.conf.task_serializer) == "json"
-    if entry.local and is_json and not _has_own_send(app.tasks.get(entry.task)):
+    own_send = has_own_send(app.tasks.get(entry.task))
+    if entry.local and is_json and not own_send:
         _require_json([*call.args, *call.kwargs.values()])
     with suppress(*_ENCODING_ERRORS):
         return {
             "route": sys.intern(json.dumps(route).decode()),
             # A trip through JSON would change arguments that another serializer keeps whole.
-            "local": entry.local or (not is_json and bool(call.args or call.kwargs)),
+            "local": entry.local or own_send or (not is_json and bool(call.args or call.kwargs)),
         }
     return {"local": True}
 
@@ -95,13 +120,17 @@ def _require_json(arguments: Iterable[Any]) -> None:
         raise ScheduleError(f"its arguments cannot be sent as JSON: {error}") from error
 
 
-def _has_own_send(task: Task | None) -> bool:
+def has_own_send(task: Task | None) -> bool:
     """An `apply_async` of the project's own may change the arguments before they are checked."""
     return task is not None and not task.apply_async.__module__.startswith("potatoq.")
 
 
+def has_own_shadow(task: Task) -> bool:
+    return not task.shadow_name.__module__.startswith("potatoq.")
+
+
 def parameters_of(task: Task) -> Parameters:
-    if not task.typing or _has_own_send(task):
+    if not task.typing or has_own_send(task):
         return None
     return parameters_of_function(getattr(task, "__header__", None))
 
@@ -119,7 +148,7 @@ def misfit(parameters: Parameters, positional: int, keywords: tuple[str, ...]) -
     """Why such a call would be refused, or None if it would not."""
     if parameters is None:
         return None
-    kinds = type(inspect.Parameter.KEYWORD_ONLY)
+    kinds: Any = type(inspect.Parameter.KEYWORD_ONLY)
     try:
         inspect.Signature(
             [

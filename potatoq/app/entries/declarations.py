@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from potatoq.app.entries import calls, values
 from potatoq.app.entries.build import Defaults, build
+from potatoq.app.entries.known_tasks import KnownTasks, parameters_to_be
 from potatoq.app.entries.options import NAMES, Schedule
 from potatoq.exceptions import ScheduleError
 from potatoq.schedules.units import quoted
-from potatoq.utils.functional import head_from_fun
 from potatoq.utils.text import did_you_mean
 
 if TYPE_CHECKING:
@@ -61,14 +61,6 @@ def checked(name: str, task: str, options: dict[str, Any], parameters: calls.Par
     return Declaration(name, task, options)
 
 
-def parameters_for(app: Celery, task_name: str) -> calls.Parameters:
-    task = app._find_task(task_name) if isinstance(task_name, str) else None
-    if task is None:
-        hint = did_you_mean(str(task_name), app.tasks)
-        raise ScheduleError(f"the task {task_name!r} is not registered.{hint}")
-    return calls.parameters_of(task)
-
-
 def with_task(
     app: Celery, name: str, function: Callable[..., Any], options: Mapping[str, Any]
 ) -> tuple[Declaration, dict[str, Any]]:
@@ -80,13 +72,10 @@ def with_task(
         for key in for_task:
             if key not in known:
                 raise ScheduleError(f"{key!r} is not an option.{did_you_mean(key, NAMES | known)}")
-        header = (
-            head_from_fun(function, bound=bool(options.get("bind"))) if options.get("typing", True) else None
-        )
-        return checked(name, name, own, calls.parameters_of_function(header)), for_task
+        return checked(name, name, own, parameters_to_be(app, function, options)), for_task
 
 
-def from_row(app: Celery, row: Mapping[str, Any]) -> Declaration:
+def from_row(tasks: KnownTasks, row: Mapping[str, Any]) -> Declaration:
     if not isinstance(row, Mapping) or "name" not in row:
         raise ScheduleError(f"Each row must be a mapping with the task's name as 'name', not {quoted(row)}.")
     options = dict(row)
@@ -98,13 +87,13 @@ def from_row(app: Celery, row: Mapping[str, Any]) -> Declaration:
             raise ScheduleError(
                 f"every must be a number of seconds or a timedelta, not the text {options['every']!r}"
             )
-        return checked(name, task, options, parameters_for(app, task))
+        return checked(name, task, options, tasks.parameters(task))
 
 
-def on_task(app: Celery, task: str, schedules: Any) -> list[Declaration]:
+def on_task(task: str, schedules: Any, parameters_of: Callable[[str], calls.Parameters]) -> list[Declaration]:
     """From a list of `Schedule`, or a mapping of slugs to options."""
     with about(task):
-        parameters = parameters_for(app, task)
+        parameters = parameters_of(task)
         pairs = _slugs_and_options(schedules)
     declarations: dict[str, Declaration] = {}
     for slug, options in pairs:

@@ -1,0 +1,80 @@
+"""`potatoq beat`: a process that only schedules."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import threading
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from potatoq import platforms
+from potatoq.cli.common import pass_app
+from potatoq.scheduler import Scheduler, startup_lines
+from potatoq.utils import uuid
+from potatoq.utils.nodenames import default_nodename, host_format, node_format
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+logger = logging.getLogger("celery.beat")
+
+_LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL", "FATAL"], case_sensitive=False)
+_SETTINGS = {
+    "schedule": "beat_schedule_filename",
+    "scheduler": "beat_scheduler",
+    "max_interval": "beat_max_loop_interval",
+    "enable_remote_control": "beat_enable_remote_control",
+}
+
+
+@click.command()
+@click.option("-l", "--loglevel", type=_LEVELS, default="WARNING")
+@click.option("-f", "--logfile", help="The default is standard error.")
+@click.option("-n", "--hostname", help="The node's name. The default is celerybeat@%h.")
+@click.option(
+    "-S", "--scheduler", metavar="CLASS", help="A scheduler class, which then runs here and not in workers."
+)
+@click.option(
+    "-s", "--schedule", metavar="PATH", help="The state file, where the broker cannot keep the state."
+)
+@click.option("--max-interval", type=float, metavar="SECONDS", help="The longest sleep of a scheduler class.")
+@click.option(
+    "--enable-remote-control/--no-enable-remote-control", default=None, help="Answer `inspect ping`."
+)
+@click.option("--detach", is_flag=True, help="Run in the background.")
+@click.option("--pidfile")
+@click.option("--uid")
+@click.option("--gid")
+@click.option("--umask")
+@click.option("--executable", help="Has no effect: detaching starts no new interpreter.")
+@pass_app
+def beat(app: Celery, /, **options: Any) -> None:
+    """Send periodic runs, and run no tasks. Workers do this too, so it is seldom needed."""
+    node = default_nodename(host_format(options["hostname"] or "celerybeat@%h"), "celerybeat")
+    logfile, pidfile = (options[name] and node_format(options[name], node) for name in ("logfile", "pidfile"))
+    app.conf.update({name: options[flag] for flag, name in _SETTINGS.items() if options[flag] is not None})
+    with ExitStack() as stack:
+        identity = {name: options[name] for name in ("uid", "gid", "umask")}
+        stack.enter_context(platforms.detached(logfile, pidfile, fake=not options["detach"], **identity))
+        if pidfile:
+            stack.callback(platforms.create_pidlock(pidfile).release)
+        app.load()
+        conf = app.conf
+        app.log.setup(
+            options["loglevel"], logfile, conf.worker_redirect_stdouts, conf.worker_redirect_stdouts_level
+        )
+        _serve(app, node)
+
+
+def _serve(app: Celery, node: str) -> None:
+    stop = threading.Event()
+    for signum in signal.SIGTERM, signal.SIGINT:
+        signal.signal(signum, lambda *_: threading.Thread(target=stop.set).start())
+    scheduler = Scheduler(app, f"{node}:{uuid()[:8]}", beat=True)
+    for line in startup_lines(app):
+        logger.info("%s", line)
+    logger.info("%s ready.", node)
+    scheduler.run(stop)

@@ -1,0 +1,93 @@
+"""From a decision to send a run to the task message itself."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from potatoq.app.entries import calls
+from potatoq.app.entries.collect import Declared
+from potatoq.app.entries.model import Call, Entry
+from potatoq.protocol import json
+from potatoq.scheduler import custom
+from potatoq.scheduler.decision import Send
+from potatoq.utils.imports import symbol_by_name
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+ENTRY = "periodic"
+FIRE_TIME = "periodic_fire_time"
+OWNER = "periodic_owner"
+RUN_AS = "periodic_run_as"
+NAMESPACE = "periodic_namespace"  # the worker that runs it may belong to another service
+DEADLINE = "periodic_deadline"
+PERIOD = "periodic_period"
+EXCLUSIVE = "periodic_exclusive"
+
+
+@lru_cache(maxsize=64)
+def iso(instant: float) -> str:
+    return datetime.fromtimestamp(instant, UTC).isoformat()
+
+
+def headers_of(app: Celery, entry: Entry, fire: float, namespace: str) -> dict[str, Any]:
+    headers = {ENTRY: entry.name, FIRE_TIME: iso(fire), NAMESPACE: namespace}
+    headers[RUN_AS] = identity_of(app, entry)
+    if entry.owner is not None:
+        headers[OWNER] = entry.owner
+    return headers
+
+
+def identity_of(app: Celery, entry: Entry) -> str:
+    if entry.run_as == "owner" and entry.owner is not None:
+        return entry.owner
+    return str(app.conf.schedule_service_identity or "service")
+
+
+def refusal(app: Celery, entry: Entry) -> str | None:
+    """Why the entry's owner may not run its task. Raises whatever the authorizer does."""
+    if entry.run_as != "owner":
+        return None
+    authorizer = symbol_by_name(app.conf.schedule_authorizer)
+    if authorizer is None:
+        return None
+    allowed = authorizer(entry.owner, entry.task)
+    if hasattr(allowed, "__await__"):
+        from potatoq.app import coroutines
+
+        allowed = coroutines.finish(allowed)
+    return None if allowed else f"its owner {entry.owner!r} may not run the task {entry.task!r}"
+
+
+def publish(app: Celery, declared: Declared, entry: Entry, send: Send, namespace: str) -> None:
+    """Call this inside `publisher.collect()`, so that the message goes out only with its claim."""
+    args, kwargs, options = _call_of(app, declared, entry)
+    headers = headers_of(app, entry, send.fire, namespace)
+    if not entry.overlap:
+        headers[EXCLUSIVE] = True
+    elif send.deadline is not None and "expires" not in options:
+        headers[DEADLINE], headers[PERIOD] = iso(send.deadline), send.period
+    options = options | {"task_id": send.id, "add_to_parent": False}
+    options["headers"] = {**(options.get("headers") or {}), **headers}
+    options = custom.observed(app, entry.name, options)
+    task = app.tasks.get(entry.task)
+    if task is None:
+        app.send_task(entry.task, args, kwargs, **options)
+    elif app.conf.task_always_eager or not (calls.has_own_send(task) or calls.has_own_shadow(task)):
+        # Not through apply_async, which would judge the arguments by this process's version of the task.
+        app.send_task(entry.task, args, kwargs, task_type=task, **task._send_options | options)
+    else:
+        task.apply_async(args, kwargs, **options)
+
+
+def _call_of(app: Celery, declared: Declared, entry: Entry) -> Call:
+    own = declared.entries.get(entry.key)
+    if own is not None and own.fingerprint == entry.fingerprint and own.problem is None:
+        call = declared.calls[entry.key]
+        if own is not entry:
+            call = calls.with_edits(call, own, entry)
+        return calls.evaluated(call) if entry.local else call
+    args, kwargs, options = calls.decode(entry)
+    return Call(args, kwargs, options | json.loads(entry.route.encode()))

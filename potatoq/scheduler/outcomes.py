@@ -1,0 +1,43 @@
+"""How the start and the end of a run change its entry's state. Pure, like the decision that reads it."""
+
+from __future__ import annotations
+
+import msgspec
+
+from potatoq.scheduler.state import Active, State
+from potatoq.states import FAILURE, RETRY, SUCCESS
+
+
+class End(msgspec.Struct, gc=False):
+    id: str
+    retries: int
+    outcome: str
+    reason: str | None = None
+    retry_at: float = 0.0
+
+
+def started(state: State, run_id: str, retries: int, worker: str, now: float) -> bool:
+    """Take the entry's one place, unless another run has it."""
+    active = state.active
+    if active is not None and active.id != run_id:
+        return False
+    state.active = Active(run_id, now, worker, retries, None if active is None else active.queue)
+    return True
+
+
+def dropped(state: State) -> None:
+    state.dropped += 1
+
+
+def ended(state: State, end: End) -> None:
+    active = state.active
+    # The next try may start, on another worker, before this one is reported.
+    if active is not None and active.id == end.id and active.retries <= end.retries:
+        waits = Active(end.id, end.retry_at, None, end.retries + 1, active.queue)
+        state.active = waits if end.outcome == RETRY else None
+    if end.outcome == SUCCESS:
+        state.failures, state.last_failed = 0, None
+    elif end.outcome == FAILURE and state.last_failed != end.id:
+        state.failures, state.last_failed = state.failures + 1, end.id
+        if state.failures == 1:  # failures in a row are one incident
+            state.unreported_failure = end.reason or "no reason was given"

@@ -1,0 +1,194 @@
+"""The worker's side of a periodic run: whether it may start, and how it ended."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from potatoq.app.entries import calls, collect
+from potatoq.app.entries.model import Entry, key_of
+from potatoq.brokers.ports.schedules import Note
+from potatoq.exceptions import StorageError
+from potatoq.scheduler import custom, history, messages, old_beat, outcomes, records
+from potatoq.scheduler.claims import Claims, namespace_of
+from potatoq.scheduler.records import Update
+from potatoq.scheduler.state import FORMAT, State, Unreadable
+from potatoq.states import RETRY
+from potatoq.utils.saferepr import saferepr
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+    from potatoq.app.context import Context
+
+logger = logging.getLogger("celery.beat")
+
+EXPIRED = "it was still waiting when the entry's next fire time came"
+REPLACED = "it was taken for lost, and a later run of the entry is under way"
+ALREADY_SENT = "a Celery beat sent a run that was already sent"
+MOST_NAMESPACES = 32
+
+
+class Runs:
+    """For `overlap=False` a call raises StorageError rather than guess. Any call is safe to repeat."""
+
+    def __init__(self, app: Celery, worker_id: str) -> None:
+        self._app, self._worker = app, worker_id
+        self._lock = threading.RLock()
+        self._claims: dict[str, Claims] = {}
+        self._dropping_since: dict[str, float] = {}
+        self._by_task: dict[str, list[Entry]] | None = None
+
+    def admit(self, request: Context) -> str | None:
+        """Why the run must not start, or None if it may."""
+        with self._lock:
+            if _key(request) is None:
+                return self._admit_from_beat(request)
+            if request.get(messages.EXCLUSIVE):
+                reason = self._take_turn(request)
+            else:
+                reason = EXPIRED if self._is_stale(request) else None
+            if reason is not None:
+                self._record(request, self._note(request, "DROPPED", None, reason), outcomes.dropped)
+            return reason
+
+    def finished(self, request: Context, state: str, runtime: float | None, error: object = None) -> None:
+        if _key(request) is None:
+            return
+        with self._lock:
+            reason = None if error is None else saferepr(error, history.REASON_LIMIT)
+            end = outcomes.End(request.id, request.retries or 0, state, reason)
+            if state == RETRY:
+                end.retry_at = _retry_time(getattr(error, "when", None), self._now(request))
+            note = self._note(request, state, runtime, reason)
+            needed = bool(request.get(messages.EXCLUSIVE))
+            self._record(request, note, lambda stored: outcomes.ended(stored, end), needed)
+
+    def close(self) -> None:
+        with self._lock:
+            while self._claims:
+                self._claims.popitem()[1].close()
+
+    def _take_turn(self, request: Context) -> str | None:
+        now, retries = self._now(request), request.retries or 0
+        note = self._note(request, "STARTED", None, None)
+
+        def start(state: State | None) -> Update | None:
+            started = state is not None and outcomes.started(state, request.id, retries, self._worker, now)
+            return Update(state, notes=[note]) if started else None
+
+        state = self._update(request, note.entry, start)
+        return REPLACED if state is not None and state.active and state.active.id != request.id else None
+
+    def _is_stale(self, request: Context) -> bool:
+        key, deadline = str(_key(request)), _instant(request.get(messages.DEADLINE))
+        if deadline is None or request.retries:
+            return False
+        now, period = self._now(request), request.get(messages.PERIOD)
+        if now >= deadline:
+            dropping_for = now - self._dropping_since.setdefault(key, now)
+            if isinstance(period, int | float) and dropping_for <= period:
+                return True
+        self._dropping_since.pop(key, None)
+        return False
+
+    def _record(
+        self, request: Context, note: Note, change: Callable[[State], None], needed: bool = False
+    ) -> None:
+        def revise(state: State | None) -> Update | None:
+            if state is None:
+                return None
+            change(state)
+            return Update(state, notes=[note])
+
+        try:
+            self._update(request, note.entry, revise)
+        except StorageError as error:
+            if needed:
+                raise
+            logger.warning("Could not record a run of entry %r: %s", request.get(messages.ENTRY), error)
+
+    def _admit_from_beat(self, request: Context) -> str | None:
+        claims = self._claims_for(request)
+        if request.retries or not claims.exist:
+            return None
+        now = self._now(request)
+        entries = [each for each in self._entries_of(request.task) if calls.is_call_of(each, request)]
+        if not entries:
+            return custom.admit_beat_run(self._app, claims.store, request, now)
+        repeats = [self._stand_down(request, entry, now) for entry in entries]
+        return ALREADY_SENT if all(repeats) else None
+
+    def _stand_down(self, request: Context, entry: Entry, now: float) -> bool:
+        """Says whether we have sent this run ourselves."""
+        before: list[Any] = [None, False]
+
+        def notice(state: State | None) -> Update | None:
+            if state is None:
+                return None
+            before[:] = state.beat_seen, old_beat.repeats_our_run(entry, state, now)
+            state.beat_seen = now
+            return Update(state)
+
+        if self._update(request, entry.key, notice) is not None and before[0] is None:
+            logger.error("Entry %r %s", entry.name, old_beat.STANDS_DOWN)
+        return bool(before[1])
+
+    def _entries_of(self, task: str) -> list[Entry]:
+        if self._by_task is None:
+            self._by_task = defaultdict(list)
+            for entry in collect.collect(self._app).entries.values():
+                if entry.timing and not entry.unpredictable:
+                    self._by_task[entry.task].append(entry)
+        return self._by_task.get(task, [])
+
+    def _update(
+        self, request: Context, key: str, revise: Callable[[State | None], Update | None]
+    ) -> State | None:
+        claims = self._claims_for(request)
+        try:
+            return records.update(claims.store, key, revise) if claims.exist else None
+        except Unreadable:
+            return None  # the scheduler reports it, and sends no more
+
+    def _note(self, request: Context, outcome: str, runtime: float | None, reason: str | None) -> Note:
+        now = self._now(request)
+        fire = _instant(request.get(messages.FIRE_TIME)) or now
+        line = history.Line(FORMAT, fire, outcome, runtime, reason, request.hostname)
+        return history.note(str(_key(request)), request.id, now, line)
+
+    def _now(self, request: Context) -> float:
+        claims = self._claims_for(request)
+        return claims.now() if claims.exist else time.time()
+
+    def _claims_for(self, request: Context) -> Claims:
+        named = request.get(messages.NAMESPACE)
+        namespace = named if isinstance(named, str) and named else namespace_of(self._app)
+        if namespace not in self._claims:
+            if len(self._claims) >= MOST_NAMESPACES:
+                self.close()
+            self._claims[namespace] = Claims(self._app, namespace)
+        return self._claims[namespace]
+
+
+def _key(request: Context) -> str | None:
+    """None unless a scheduler of ours sent it. A project may use the first header for ends of its own."""
+    name = request.get(messages.ENTRY)
+    return key_of(name, request.task) if isinstance(name, str) and request.get(messages.FIRE_TIME) else None
+
+
+def _instant(text: object) -> float | None:
+    try:
+        return datetime.fromisoformat(str(text)).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _retry_time(when: object, now: float) -> float:
+    if isinstance(when, datetime):
+        return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+    return now + when if isinstance(when, int | float) else now

@@ -1,0 +1,63 @@
+"""Finding runs that will never report their end, so that they do not hold back their entry for ever."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
+
+from potatoq.app.entries.model import DAY
+from potatoq.scheduler.state import Active, State
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+CHECK_EVERY = 1.0
+MISSING_FROM_QUEUE = 30.0  # for how long its queue must be empty
+# A purged or revoked message cannot be told from one that waits in a busy queue. If it turns up after all, it
+# still does not run beside its successor.
+LONGEST_QUEUED = 3600.0
+
+
+class Watch:
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        self._checked = 0.0
+        self._suspects: dict[Active, float] = {}  # and since when
+
+    def is_time(self, now: float) -> bool:
+        return not 0 <= now - self._checked < CHECK_EVERY
+
+    def start_over(self) -> None:
+        """After an outage, every worker looks dead until its next heartbeat."""
+        self._suspects = {}
+
+    def lost(
+        self, waiting: Iterable[tuple[str, State]], schedulers: set[str], now: float
+    ) -> dict[str, Active]:
+        """Of the entries that wait for a run to end, those whose run is gone, by key."""
+        broker = self._app.broker
+        workers = cache(broker.registry.workers)
+        depth = cache(broker.queues.depth)
+        worker_patience = self._app.conf.worker_lost_after / 3
+        suspects, lost = {}, {}
+        for key, state in waiting:
+            run = state.active
+            if run is None or run.since > now:
+                continue
+            if run.worker is not None:
+                missing, patience = (
+                    run.worker not in schedulers and run.worker not in workers(),
+                    worker_patience,
+                )
+            elif now - run.since > (DAY if state.backlog else LONGEST_QUEUED):
+                missing, patience = True, 0.0
+            else:
+                found = None if run.queue is None else depth(run.queue)
+                missing, patience = found is not None and not found.ready + found.parked, MISSING_FROM_QUEUE
+            if missing:
+                suspects[run] = self._suspects.get(run, now)
+                if now - suspects[run] >= patience:
+                    lost[key] = run
+        self._suspects, self._checked = suspects, now
+        return lost
