@@ -1,4 +1,4 @@
-from potatoq.cli import main
+from potatoq.cli.main import main
 
 if __name__ == "__main__":
     main()

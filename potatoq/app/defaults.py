@@ -37,6 +37,7 @@ OWN = {
     "task_max_deliveries": Option(5, "count"),
     "task_rate_limit_scope": Option("worker", "string", ("worker", "cluster")),
     "task_revoke_expires": Option(timedelta(days=30), "seconds"),
+    "worker_log_json": Option(False, "bool"),
     "worker_lost_after": Option(15.0, "positive"),
     "worker_scheduler": Option(True, "bool"),
     "worker_state_dir": Option(None, "path"),

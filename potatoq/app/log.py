@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import sys
+from datetime import UTC, datetime
 from typing import Any
 
 from potatoq import signals
@@ -28,6 +30,26 @@ class TaskFormatter(ColorFormatter):
         else:
             vars(record).update(task_name=printable(str(task.name)), task_id=printable(str(task.request.id)))
         return super().format(record)
+
+
+class JSONFormatter(logging.Formatter):
+    """One object a line, for log collectors."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "process": record.processName,
+            "message": record.getMessage(),
+        }
+        if isinstance(data := getattr(record, "data", None), dict) and "id" in data:
+            fields.update(task_id=data["id"], task_name=data.get("name"))
+        elif task := get_current_task():
+            fields.update(task_id=task.request.id, task_name=task.name)
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        return json.dumps(fields, default=repr)
 
 
 class Logging:
@@ -141,7 +163,10 @@ class Logging:
         """Give `logger` a handler, unless the project has given it one."""
         if all(isinstance(handler, logging.NullHandler) for handler in logger.handlers):
             handler = self._detect_handler(logfile)
-            handler.setFormatter(formatter(format, use_color=colorize, datefmt=datefmt))
+            as_json = self.app.conf.worker_log_json
+            handler.setFormatter(
+                JSONFormatter() if as_json else formatter(format, use_color=colorize, datefmt=datefmt)
+            )
             logger.addHandler(handler)
         return logger
 

@@ -114,7 +114,9 @@ class Tracer:
         """Announce the task and call it. An `async def` task gives its coroutine."""
         task = self.task
         if signals.task_prerun.receivers:
-            signals.task_prerun.send(task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs)
+            signals.task_prerun.send(
+                task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs
+            )
         if self._prepares:
             self._prepare(request)
         if self._custom_call:
@@ -179,7 +181,9 @@ class Tracer:
         return self._wants_result(request) or (self._stores and bool(self.task.store_errors_even_if_ignored))
 
     def raised(self, request: Context, error: BaseException, runtime: float) -> Outcome:
-        if not isinstance(error, Exception) and (self.eager or isinstance(error, SystemExit | KeyboardInterrupt)):
+        if not isinstance(error, Exception) and (
+            self.eager or isinstance(error, SystemExit | KeyboardInterrupt)
+        ):
             raise error
         if runtime > self._fence_after and self._check_fence:
             self._check_fence(request)
@@ -233,7 +237,14 @@ class Tracer:
         if isinstance(error, task.throws):
             self._log(logging.INFO, LOG_FAILURE, request, description="raised expected", exc=saferepr(error))
         else:
-            self._log(logging.ERROR, LOG_FAILURE, request, error, description="raised unexpected", exc=saferepr(error))
+            self._log(
+                logging.ERROR,
+                LOG_FAILURE,
+                request,
+                error,
+                description="raised unexpected",
+                exc=saferepr(error),
+            )
 
     def _end(self, request: Context, outcome: Outcome) -> None:
         state, value = outcome.state, outcome.value
@@ -258,7 +269,14 @@ class Tracer:
         except Exception as error:
             if self.eager:
                 raise
-            self._log(logging.CRITICAL, LOG_INTERNAL_ERROR, request, error, description="INTERNAL ERROR", exc=repr(error))
+            self._log(
+                logging.CRITICAL,
+                LOG_INTERNAL_ERROR,
+                request,
+                error,
+                description="INTERNAL ERROR",
+                exc=repr(error),
+            )
             einfo = ExceptionInfo(internal=True)
             signals.task_internal_error.send(
                 self.task,
@@ -271,7 +289,9 @@ class Tracer:
                 einfo=einfo,
             )
 
-    def _log(self, level: int, line: str, request: Context, error: BaseException | None = None, **data: Any) -> None:
+    def _log(
+        self, level: int, line: str, request: Context, error: BaseException | None = None, **data: Any
+    ) -> None:
         if logger.isEnabledFor(level):
             data.update(id=request.id, name=request.shadow or self.task.name, hostname=request.hostname)
             data.update(args=request.get("argsrepr"), kwargs=request.get("kwargsrepr"))

@@ -45,7 +45,9 @@ class Admission:
         self.revoked = Revoked(site.app.broker)
 
     def totals(self) -> Counter[str]:
-        return self._earlier_totals + Counter({name: plan.started for name, plan in list(self._plans.items())})
+        return self._earlier_totals + Counter(
+            {name: plan.started for name, plan in list(self._plans.items())}
+        )
 
     def forget_plans(self) -> None:
         self._earlier_totals, self._plans = self.totals(), {}
@@ -116,12 +118,12 @@ class Admission:
         job.watched = True
         job.soft_limit = float(request.soft_time_limit or plan.soft_limit)
         job.hard_limit = float(request.time_limit or plan.hard_limit)
-        if request.expires and self._instant(request.expires) <= self._now():
+        if request.expires and self.instant(request.expires) <= self._now():
             job.expired = True
             return None
         if self.revoked.keys and request in self.revoked:
             return None
-        if request.eta and (due := self._instant(request.eta)) > self._now():
+        if request.eta and (due := self.instant(request.eta)) > self._now():
             if self._site.options.task_events:
                 self._site.events.received(request)
             return Requeue(job.delivery, due=due)
@@ -141,7 +143,7 @@ class Admission:
             return None
         return Requeue(job.delivery, with_headers(job.delivery, {TURN_HEADER: now + wait}), now + wait)
 
-    def _instant(self, text: str) -> float:
+    def instant(self, text: str) -> float:
         try:
             moment = datetime.fromisoformat(text)
         except (TypeError, ValueError):
@@ -159,7 +161,9 @@ class Admission:
             self._clock_read_at = time.monotonic()
         return time.time() + self._clock_offset
 
-    def _refuse(self, delivery: Delivery, message: Message | None, request: Context | None, error: Exception) -> Fate:
+    def _refuse(
+        self, delivery: Delivery, message: Message | None, request: Context | None, error: Exception
+    ) -> Fate:
         headers = vars(request) if request else message.headers if message else {}
         name, task_id, sender = headers.get("task"), headers.get("id"), self._site.consumer
         if isinstance(error, NotRegistered):

@@ -50,8 +50,10 @@ class Endings:
         self._record(mark, request.id, reason, request=request, store_result=_stores_errors(job))
         if self._site.options.task_events:
             self._site.events.revoked(request, terminated, signum, expired)
-        signals.task_revoked.send(task, request=request, terminated=terminated, signum=signum, expired=expired)
-        self.tell_scheduler(request, states.REVOKED, None, reason)
+        signals.task_revoked.send(
+            task, request=request, terminated=terminated, signum=signum, expired=expired
+        )
+        self.account(request, states.REVOKED, None, reason)
 
     def timed_out(self, job: Job, limit: float) -> Fate:
         task = job.plan.task
@@ -82,9 +84,12 @@ class Endings:
         self._record(self._site.app.backend.mark_as_failure, request.id, error, None, request)
         if self._site.options.task_events:
             self._site.events.failed(request, error)
-        self.tell_scheduler(request, states.FAILURE, None, error)
+        self.account(request, states.FAILURE, None, error)
 
-    def tell_scheduler(self, request: Context, state: str, runtime: float | None, error: object) -> None:
+    def account(self, request: Context, state: str, runtime: float | None, error: object) -> None:
+        """Tell the meter and the scheduler how a run ended."""
+        known = isinstance(request.task, str) and request.task in self._site.app.tasks
+        self._site.meter.count(request.task if known else "unknown", state, runtime or 0.0)
         if is_periodic(request):
             self._record(self._site.runs.finished, request, state, runtime, error)
 
@@ -99,7 +104,9 @@ class Endings:
         deaths = deaths + 1 if type(deaths) is int and deaths > 0 else 1
         if deaths < self._site.app.conf.task_max_deliveries:
             logger.warning("Task %s goes back to its queue: %s", _label(job.request), error)
-            return Requeue(job.delivery, with_headers(job.delivery, {DEATHS_HEADER: deaths}, redelivered=True))
+            return Requeue(
+                job.delivery, with_headers(job.delivery, {DEATHS_HEADER: deaths}, redelivered=True)
+            )
         self._fail(job, error)
         return self._dead(job, f"worker lost {deaths} times: {error}")
 
@@ -114,21 +121,23 @@ class Endings:
             return False
         finally:
             current_call.reset(token)
-        self.tell_scheduler(request, states.RETRY, None, retry)
+        self.account(request, states.RETRY, None, retry)
         return True
 
     def _fail(self, job: Job, error: Exception) -> None:
         request, task = job.request, job.plan.task
         einfo = ExceptionInfo((type(error), error, None))
         logger.error("Task %s failed: %r", _label(request), error)
-        self._record(task.backend.mark_as_failure, request.id, error, einfo.traceback, request, _stores_errors(job))
+        self._record(
+            task.backend.mark_as_failure, request.id, error, einfo.traceback, request, _stores_errors(job)
+        )
         self.call_hook(task.on_failure, error, request.id, request.args, request.kwargs, einfo)
         self.call_hook(request_of(job).on_failure, einfo, send_failed_event=True, return_ok=False)
         details = {"args": request.args, "kwargs": request.kwargs, "traceback": None, "einfo": einfo}
         signals.task_failure.send(task, task_id=request.id, exception=error, **details)
         if self._site.options.task_events:
             self._site.events.failed(request, error, einfo.traceback)
-        self.tell_scheduler(request, states.FAILURE, None, error)
+        self.account(request, states.FAILURE, None, error)
 
     def _record(self, write: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         with self._site.app.publisher.patiently():

@@ -97,10 +97,12 @@ class Engine:
             self._keeper.wake()
             pool.kick()
         else:
+            self.site.meter.post(force=True)
             with feed.talking:
                 feed.consumer.wait(_IDLE_WAIT, self.bell.fd)
 
     def post_progress(self) -> None:
+        self.site.meter.post()
         busy = len(self.feed.running)
         self.slot.set_progress(self._processed_earlier + self.processed, busy, monotonic(), self._idle_since)
 
@@ -111,7 +113,9 @@ class Engine:
         if self.runner.exit or self.processed >= (options.max_tasks_per_child or sys.maxsize):
             return True
         if options.max_memory_per_child and self.processed:
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1024 if sys.platform == "darwin" else 1)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+                1024 if sys.platform == "darwin" else 1
+            )
             if peak > options.max_memory_per_child:
                 logger.warning("Replacing this child: it has used %d KiB, over its limit.", peak)
                 return True
@@ -124,6 +128,7 @@ class Engine:
             self.feed.close()
         except StorageError as error:
             logger.warning("Could not settle the last tasks, which are left to recovery: %s", error)
+        self.site.meter.post(force=True)
         self.site.flush_events()
         self.bell.close()
 
@@ -132,6 +137,7 @@ class Engine:
     def stop(self) -> None:
         """Start no more tasks. Safe in a signal handler."""
         self.feed.halted = True
+        self.site.stopping.set()
         self.bell.ring()
 
     def abandon(self) -> None:

@@ -78,6 +78,8 @@ class Feed:
                 self._put_first(Settlement(requeued=[Requeue(each) for each in unsettled]), [])
                 raise
             self._start_by, self.arrived_at = asked_at + self._safe_for, monotonic()
+            if jobs and type(sent_at := jobs[0].request.get("sent_at")) is float and not jobs[0].request.eta:
+                self._site.meter.waited(jobs[0].delivery.queue, time() - sent_at)
             self.waiting.extend(jobs)
             return len(deliveries)
 

@@ -48,7 +48,9 @@ class Record(msgspec.Struct):
 def _stamp() -> bytes:
     """Tells this boot from others. A crash of the host loses writes, so older files prove nothing."""
     linux = Path("/proc/sys/kernel/random/boot_id")
-    boot = linux.read_bytes() if linux.exists() else subprocess.check_output(["sysctl", "-n", "kern.boottime"])
+    boot = (
+        linux.read_bytes() if linux.exists() else subprocess.check_output(["sysctl", "-n", "kern.boottime"])
+    )
     return b"%08x" % zlib.crc32(boot)
 
 

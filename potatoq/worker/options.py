@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import socket
 import stat
 import tempfile
 from dataclasses import dataclass, fields
@@ -69,21 +70,30 @@ class Options:
     no_color: bool | None = None
     quiet: bool = False
     pidfile: str | None = None
-    metrics_port: int | None = None
+    metrics_port: str | None = None
 
     @classmethod
     def resolve(cls, app: Celery, given: dict[str, Any]) -> Options:
         given = given | {"pool": given.get("pool_cls") or given.get("pool")}
         values = {name: app.conf[setting] for name, setting in _FROM_SETTINGS.items()}
-        values |= {field.name: given[field.name] for field in fields(cls) if given.get(field.name) is not None}
+        values |= {
+            field.name: given[field.name] for field in fields(cls) if given.get(field.name) is not None
+        }
         options = cls(**{name: value for name, value in values.items() if value is not None})
         options.hostname = host_format(default_nodename(options.hostname))
         options.pool = pool_name(options.pool)
+        if options.pool in ("gevent", "eventlet") and not _is_patched(options.pool):
+            raise ImproperlyConfigured(
+                f"The {options.pool} pool must patch Python before the app loads. Choose it with -P {options.pool}."
+            )
         options.autoscale = _bounds(options.autoscale) if options.autoscale else None
         options.concurrency = options._slots()
         if options.pool != "prefork" and options.autoscale:
             # Threads and greenlets are made as they are needed anyway.
-            options.concurrency, options.autoscale = 1 if options.pool == "solo" else options.autoscale[0], None
+            options.concurrency, options.autoscale = (
+                1 if options.pool == "solo" else options.autoscale[0],
+                None,
+            )
         return options
 
     def _slots(self) -> int:
@@ -94,7 +104,9 @@ class Options:
             slots = ASYNCIO_CONCURRENCY if self.pool == "asyncio" else cpu_budget().count
         most, limit = self.autoscale[0] if self.autoscale else int(slots), self.most_slots
         if not 1 <= most <= limit:
-            raise ImproperlyConfigured(f"The {self.pool} pool takes a concurrency of 1 to {limit:,}, not {most:,}.")
+            raise ImproperlyConfigured(
+                f"The {self.pool} pool takes a concurrency of 1 to {limit:,}, not {most:,}."
+            )
         return self.autoscale[1] if self.autoscale else most
 
     @property
@@ -118,6 +130,10 @@ def pool_name(pool: Any) -> str:
     return name
 
 
+def _is_patched(pool: str) -> bool:
+    return socket.socket.__module__.startswith(pool)
+
+
 def _bounds(autoscale: Any) -> tuple[int, int]:
     try:
         numbers = [int(each) for each in (autoscale.split(",") if isinstance(autoscale, str) else autoscale)]
@@ -134,7 +150,9 @@ def state_folder(app: Celery) -> Path:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         found = root.lstat()
         # In a shared temporary folder, someone else could have made it first.
-        if not app.conf.worker_state_dir and (found.st_uid != os.geteuid() or stat.S_IMODE(found.st_mode) != 0o700):
+        if not app.conf.worker_state_dir and (
+            found.st_uid != os.geteuid() or stat.S_IMODE(found.st_mode) != 0o700
+        ):
             raise PermissionError(0, "it is not private to this user")
         options = app.conf.broker_transport_options or {}
         owner = repr((app.main, app.broker.url, options.get("global_keyprefix"), options.get("schema")))

@@ -141,7 +141,9 @@ class Request:
 def request_of(job: Job) -> Request:
     if job.custom is None:
         cls, task = job.plan.request_cls or Request, job.plan.task
-        job.custom = cls(job.message, task=task, context=job.request, app=task.app, hostname=job.request.hostname)
+        job.custom = cls(
+            job.message, task=task, context=job.request, app=task.app, hostname=job.request.hostname
+        )
     request: Request = job.custom
     if job.started_at:
         request.time_start = time.time() - (time.monotonic() - job.started_at)

@@ -25,6 +25,7 @@ class Runner:
     def __init__(self, site: Site, feed: Feed) -> None:
         self._site = site
         self._feed = feed
+        self._count = site.meter.count
         self._endings = feed.admission.endings
         self.exit: BaseException | None = None  # with which a task last asked its process to end
 
@@ -41,6 +42,7 @@ class Runner:
                 self.after(job, outcome)
             else:
                 self._feed.finish(job, None, outcome.unstored)
+                self._count(job.request.task, states.SUCCESS, outcome.runtime)
 
     def before(self, job: Job) -> bool:
         """Announce the job. False if it is not to run, and then it is finished."""
@@ -81,7 +83,7 @@ class Runner:
             self._site.events.finished(request, outcome)
         if job.plan.request_cls:
             self._call_request_hooks(job, outcome)
-        self._endings.tell_scheduler(request, outcome.state, outcome.runtime, None if succeeded else outcome.value)
+        self._endings.account(request, outcome.state, outcome.runtime, None if succeeded else outcome.value)
 
     def _call_request_hooks(self, job: Job, outcome: Outcome) -> None:
         custom, call = request_of(job), self._endings.call_hook
@@ -103,11 +105,15 @@ class Runner:
         if isinstance(error, HardLimit):
             return self._endings.timed_out(job, job.hard_limit)
         if isinstance(error, Disowned):
-            logger.warning("Dropped the outcome of %r[%r]: this worker was taken for dead.", request.task, request.id)
+            logger.warning(
+                "Dropped the outcome of %r[%r]: this worker was taken for dead.", request.task, request.id
+            )
             # Recovery has normally settled the message by now, and then this changes nothing.
             return dead_letter(job.delivery, "worker lost: it stopped answering", request.id, request.task)
         if isinstance(error, Exception):
-            logger.critical("Could not record the outcome of %r[%r]", request.task, request.id, exc_info=error)
+            logger.critical(
+                "Could not record the outcome of %r[%r]", request.task, request.id, exc_info=error
+            )
             self._endings.never_ran(request, error)
             return dead_letter(job.delivery, f"internal error: {error!r}", request.id, request.task)
         self.exit = error

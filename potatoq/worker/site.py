@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from potatoq.monitor.meter import Meter
 from potatoq.utils import cached_property, uuid
 from potatoq.worker import outage
 from potatoq.worker.board import Board
@@ -25,10 +26,13 @@ if TYPE_CHECKING:
 class Site:
     """Each process has its own copy. A supervisor touches none of the parts that are made on first use."""
 
+    SETTING_ORDERS = ("rate_limit", "time_limit", "add_queue", "cancel_queue", "events")
+
     app: Celery
     options: Options
     folder: Path
     board: Board
+    meter: Meter
     consumer: Any = None  # the sender of signals about messages
     worker_id: str = field(default_factory=uuid)
     pid: int = field(default_factory=os.getpid)

@@ -25,7 +25,9 @@ class SerialPool:
         began, count = monotonic(), 0
         while not runner.exit and (job := start_next()):
             job.interrupt = interrupt
-            set_running(job.started_at, job.soft_limit, job.hard_limit, job.request.id.encode(errors="replace"))
+            set_running(
+                job.started_at, job.soft_limit, job.hard_limit, job.request.id.encode(errors="replace")
+            )
             runner.execute(job)
             count += 1
         set_running(0, 0, 0, b"")

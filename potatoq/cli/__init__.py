@@ -1,0 +1,1 @@
+"""The `potatoq` command."""

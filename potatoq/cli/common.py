@@ -1,0 +1,49 @@
+"""What every subcommand is given."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from potatoq.cli.find_app import default_app, find_app
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+
+class Invocation:
+    """click's `ctx.obj`. Commands written for Celery use it too."""
+
+    def __init__(self, name: str | None, app: Celery | None, quiet: bool, no_color: bool) -> None:
+        self.app_name = name
+        self._app = None if name else app
+        self.quiet = quiet
+        self.no_color = no_color
+
+    @property
+    def app(self) -> Celery:
+        if self._app is None:
+            self._app = find_app(self.app_name) if self.app_name else default_app()
+            self._app.set_current()
+            self._app.set_default()
+        return self._app
+
+    def echo(self, message: Any = None, **options: Any) -> None:
+        click.echo(message, **options)
+
+    def secho(self, message: Any = None, **options: Any) -> None:
+        click.secho(message, **options | ({"color": False} if self.no_color else {}))
+
+    def error(self, message: Any = None, **options: Any) -> None:
+        self.echo(message, **options | {"err": True})
+
+
+def pass_app(command: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(command)
+    def with_app(*args: Any, **kwargs: Any) -> Any:
+        return command(click.get_current_context().obj.app, *args, **kwargs)
+
+    return with_app

@@ -1,0 +1,159 @@
+"""The command's global options, and its table of subcommands, each imported only when it is run."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from potatoq import compat, exceptions, signals
+from potatoq._version import __version__
+from potatoq.cli.common import Invocation
+from potatoq.cli.green import patch_for_pool
+from potatoq.utils.imports import symbol_by_name
+from potatoq.utils.text import did_you_mean, printable
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+COMMANDS = {
+    "beat": ("potatoq.cli.beat:beat", "Send periodic runs, and run no tasks."),
+    "migrate": ("potatoq.cli.migrate:migrate", "Create or upgrade the tables in PostgreSQL or SQLite."),
+    "run": ("potatoq.cli.run:run", "Run a program with `import celery` giving potatoq."),
+    "schedule": ("potatoq.cli.schedule:schedule", "Show and change periodic entries."),
+    "worker": ("potatoq.cli.worker:worker", "Run tasks and periodic entries."),
+}
+
+_NEED_NO_APP = ("run", "multi")
+_CLEAR_ERRORS = (
+    exceptions.ImproperlyConfigured,
+    exceptions.MessageError,
+    exceptions.ScheduleError,
+    exceptions.SecurityError,
+    exceptions.StorageError,
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*COMMANDS, *self.commands})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.commands and (found := _load_command(cmd_name)):
+            self.add_command(found, cmd_name)
+        return self.commands.get(cmd_name)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, _with_app_first(args))
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        # Before the command's module is imported, which may import `celery` or make locks.
+        if not ctx.resilient_parsing:
+            patch_for_pool(args)
+            if not ctx.params["no_alias"] and not (ctx.obj and "celery" in sys.modules):
+                compat.install()
+            if self.get_command(ctx, args[0]) is None:
+                ctx.fail(f"No such command {args[0]!r}.{did_you_mean(args[0], self.list_commands(ctx))}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in sorted(COMMANDS.items())])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            is_kombus = type(error).__name__ == "OperationalError" and isinstance(
+                error, exceptions.OperationalError
+            )
+            if not (is_kombus or isinstance(error, _CLEAR_ERRORS) or type(error).__name__ == "LockFailed"):
+                raise
+            raise click.ClickException(printable(" ".join(str(error).split()))) from error
+
+
+def _load_command(name: str) -> click.Command | None:
+    command: click.Command | None = None
+    if name in COMMANDS:
+        command = symbol_by_name(COMMANDS[name][0])
+    else:
+        from importlib.metadata import entry_points
+
+        for plugin in entry_points(group="celery.commands", name=name):
+            command = plugin.load()
+    return command
+
+
+def _with_app_first(args: list[str]) -> list[str]:
+    """`potatoq worker -A proj` can mean only one thing."""
+    for index, word in enumerate(args):
+        if word in (*_NEED_NO_APP, "--"):
+            break
+        if word.startswith("--app="):
+            return [word, *args[:index], *args[index + 1 :]]
+        if word in ("-A", "--app") and index + 1 < len(args):
+            return [*args[index : index + 2], *args[:index], *args[index + 2 :]]
+    return args
+
+
+@click.group("potatoq", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("-A", "--app", envvar="CELERY_APP", metavar="MODULE[:NAME]", help="The app, such as proj.")
+@click.option("-b", "--broker", metavar="URL", help="Use this broker.")
+@click.option("--result-backend", metavar="URL", help="Use this result store.")
+@click.option("--loader", metavar="CLASS", help="Use this loader.")
+@click.option("--config", metavar="MODULE", help="Read settings from this module.")
+@click.option("--workdir", type=click.Path(exists=True, file_okay=False), help="Change to this folder first.")
+@click.option("-C", "--no-color", is_flag=True, help="Print no colours.")
+@click.option("-q", "--quiet", is_flag=True, help="Print less.")
+@click.option("--skip-checks", is_flag=True, help="Skip Django's system checks.")
+@click.option("--no-alias", is_flag=True, help="Leave `import celery` alone.")
+@click.version_option(__version__, message="%(version)s")
+@click.pass_context
+def potatoq(ctx: click.Context, /, **options: Any) -> None:
+    """Run and manage tasks and periodic entries."""
+    if options["workdir"]:
+        os.chdir(options["workdir"])
+    variables = {
+        "CELERY_BROKER_URL": options["broker"],
+        "CELERY_RESULT_BACKEND": options["result_backend"],
+        "CELERY_LOADER": options["loader"],
+        "CELERY_CONFIG_MODULE": options["config"],
+        "CELERY_SKIP_CHECKS": options["skip_checks"] and "true",
+        "NO_COLOR": options["no_color"] and "1",
+    }
+    os.environ.update({name: value for name, value in variables.items() if value})
+    given_app = ctx.obj
+    ctx.obj = Invocation(options["app"], given_app, options["quiet"], options["no_color"])
+    name = ctx.invoked_subcommand or ""
+    if (options["app"] or given_app) and name not in _NEED_NO_APP:
+        _add_user_options(potatoq.commands[name], name, ctx.obj.app)
+
+
+def _add_user_options(command: click.Command, name: str, app: Celery) -> None:
+    """Those in `app.user_options`. Preload options go to their signal, and not to the command."""
+    preload, run_command = list(app.user_options.get("preload", ())), command.callback
+    extra = [each for each in (*app.user_options.get(name, ()), *preload) if each not in command.params]
+    command.params += extra
+    if preload and extra and run_command:
+
+        def announce_then_run(**values: Any) -> Any:
+            given = {option.name: values.pop(option.name) for option in preload}
+            signals.user_preload_options.send(app, app=app, options=given)
+            return run_command(**values)
+
+        command.callback = announce_then_run
+
+
+def run(argv: list[str] | None, app: Celery) -> int:
+    """For a program that already has its app."""
+    try:
+        return int(potatoq.main(argv, "potatoq", obj=app, standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+
+
+def main() -> None:
+    potatoq.main(prog_name="potatoq")

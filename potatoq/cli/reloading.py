@@ -1,0 +1,59 @@
+"""`potatoq worker --reload`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+_INTERVAL = 0.5
+_WATCHED = (".py", ".toml", ".yaml", ".yml")
+
+
+def run_and_reload() -> int:
+    """Run this command without `--reload`, and again after each change to the files under this folder."""
+    command = [sys.executable, *(word for word in sys.orig_argv[1:] if word != "--reload")]
+    stops: list[int] = []
+    for signum in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signum, lambda received, _: stops.append(received))
+    while True:
+        seen = _snapshot()
+        # In a session of its own, so that Ctrl+C reaches it once, from here.
+        worker = subprocess.Popen(
+            command, start_new_session=True, env=os.environ | {"CELERY_WORKER_RELOAD": ""}
+        )
+        while not stops and _snapshot() == seen:
+            time.sleep(_INTERVAL)
+        if not stops:
+            click.echo("The code has changed. Restarting the worker.")
+            worker.terminate()
+        passed_on = 0
+        while worker.poll() is None:
+            for signum in stops[passed_on:]:
+                worker.send_signal(signum)
+                passed_on += 1
+            time.sleep(0.05)
+        if stops:
+            return worker.returncode
+
+
+def _snapshot() -> dict[str, int]:
+    times = {}
+    for folder, subfolders, names in os.walk("."):
+        subfolders[:] = [name for name in subfolders if _is_source(Path(folder, name))]
+        for path in (os.path.join(folder, name) for name in names if name.endswith(_WATCHED)):
+            with suppress(FileNotFoundError):
+                times[path] = os.stat(path).st_mtime_ns
+    return times
+
+
+def _is_source(folder: Path) -> bool:
+    return not (
+        folder.name.startswith((".", "__pycache__", "node_modules")) or (folder / "pyvenv.cfg").exists()
+    )

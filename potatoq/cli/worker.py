@@ -1,0 +1,105 @@
+"""`potatoq worker`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from potatoq import platforms
+from potatoq.cli.common import pass_app
+from potatoq.utils.nodenames import default_nodename, host_format, node_format
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+_LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL", "FATAL"], case_sensitive=False)
+_SECONDS = click.FloatRange(min=0)
+_SETTINGS = {
+    "schedule": "beat_schedule_filename",
+    "scheduler": "beat_scheduler",
+    "pool_start_method": "worker_pool_start_method",
+    "json_logs": "worker_log_json",
+}
+
+
+def _concurrency(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None or text.strip().lower() == "auto":
+        return text and "auto"
+    return click.IntRange(min=0).convert(text, option, ctx)
+
+
+@click.command(context_settings={"allow_extra_args": True, "auto_envvar_prefix": "CELERY_WORKER"})
+@click.option("-n", "--hostname", help="The node's name, such as w1@%h. %h, %n and %d are the host's names.")
+@click.option(
+    "-c", "--concurrency", callback=_concurrency, metavar="N", help="Tasks at once. Default: the CPUs."
+)
+@click.option("-P", "--pool", metavar="NAME", help="prefork, threads, solo, asyncio, gevent or eventlet.")
+@click.option("-Q", "--queues", metavar="A,B", help="Take tasks from these queues only.")
+@click.option("-X", "--exclude-queues", metavar="A,B", help="Take no tasks from these queues.")
+@click.option("-I", "--include", metavar="A,B", help="Import these modules too.")
+@click.option("-l", "--loglevel", type=_LEVELS, default="WARNING", metavar="LEVEL", help="Such as info.")
+@click.option("-f", "--logfile", help="The default is standard error.")
+@click.option("--json-logs", is_flag=True, default=None, help="Log one JSON object a line.")
+@click.option(
+    "-E", "--task-events", "--events", is_flag=True, default=None, help="Send events, as for Flower."
+)
+@click.option("--no-scheduler", is_flag=True, help="Send no periodic runs from this worker.")
+@click.option("-B", "--beat", is_flag=True, help="Schedule even where the broker cannot keep claims.")
+@click.option("-s", "--schedule", "--schedule-filename", metavar="PATH", help="The state file for that.")
+@click.option("--scheduler", metavar="CLASS", help="A custom scheduler class.")
+@click.option("--autoscale", metavar="MAX,MIN", help="Grow and shrink with the load.")
+@click.option("--time-limit", type=_SECONDS, metavar="SECONDS", help="Kill a task after this long.")
+@click.option("--soft-time-limit", type=_SECONDS, metavar="SECONDS", help="Raise in a task after this long.")
+@click.option(
+    "--max-tasks-per-child", type=click.IntRange(min=0), metavar="N", help="Then replace the child."
+)
+@click.option("--max-memory-per-child", type=click.IntRange(min=0), metavar="KIB", help="Likewise.")
+@click.option("--prefetch-multiplier", type=click.IntRange(min=0), metavar="N", help="1 takes no batches.")
+@click.option("--disable-prefetch", is_flag=True, default=None, help="Take no batches.")
+@click.option("--purge", "--discard", is_flag=True, help="First delete every waiting task in the queues.")
+@click.option("--metrics-port", metavar="[HOST:]PORT", help="Serve Prometheus metrics.")
+@click.option("--reload", is_flag=True, help="For development: restart when the project's code changes.")
+@click.option("--without-heartbeat", is_flag=True, help="Send no heartbeat events to monitors.")
+@click.option("--heartbeat-interval", type=_SECONDS, metavar="SECONDS", help="Between heartbeat events.")
+@click.option("--without-mingle", is_flag=True, help="Do not ask Celery's workers what is revoked.")
+@click.option("-D", "--detach", is_flag=True, help="Run in the background.")
+@click.option("--pidfile", metavar="PATH", help="Write the process id here, and refuse to start twice.")
+@click.option("--uid", help="Run as this user.")
+@click.option("--gid", help="Run as this group.")
+@click.option("--umask", help="Such as 022.")
+@click.option("--pool-start-method", hidden=True)
+# These tune parts of Celery that potatoq does without.
+@click.option("--without-gossip", is_flag=True, hidden=True)
+@click.option("-O", "--optimization", type=click.Choice(["default", "fair"]), hidden=True)
+@click.option("-S", "--statedb", hidden=True)
+@click.option("--executable", hidden=True)
+@pass_app
+def worker(app: Celery, /, **options: Any) -> None:
+    """Run tasks and periodic entries.
+
+    Celery's -O, -S, --without-gossip and --executable are accepted, and have no effect.
+    Settings may follow `--`, as in: -- worker.lost_after=30
+    """
+    ctx = click.get_current_context()
+    if options.pop("reload"):
+        from potatoq.cli.reloading import run_and_reload
+
+        ctx.exit(run_and_reload())
+    app.config_from_cmdline(ctx.args)
+    app.conf.update({name: options[flag] for flag, name in _SETTINGS.items() if options[flag] is not None})
+    node = options["hostname"] = host_format(default_nodename(options["hostname"]))
+    options.update(quiet=ctx.obj.quiet, no_color=ctx.obj.no_color)
+    if options.pop("no_scheduler"):
+        options["run_scheduler"] = False
+    files = (options[name] and node_format(options[name], node) for name in ("logfile", "pidfile"))
+    identity = {name: options[name] for name in ("uid", "gid", "umask")}
+    try:
+        with platforms.detached(*files, fake=not options["detach"], **identity):
+            running = app.Worker(**options)
+            running.start()
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        if not options["logfile"] or error.filename != node_format(options["logfile"], node):
+            raise
+        raise click.ClickException(f"Cannot write the log file {error.filename}: {error.strerror}.") from None
+    ctx.exit(running.exitcode)

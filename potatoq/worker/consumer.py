@@ -1,0 +1,43 @@
+"""The object that Celery gives to consumer bootsteps, to control commands and to some signals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from potatoq.worker.controller import WorkController
+    from potatoq.worker.node import Node
+
+
+class Consumer:
+    node: Node  # once the worker's service has started
+
+    def __init__(self, controller: WorkController) -> None:
+        self.controller = controller
+        self.app = controller.app
+        self.hostname = controller.hostname
+        self.steps: list[Any] = []
+
+    @property
+    def timer(self) -> Any:
+        return self.controller.timer
+
+    def add_task_queue(
+        self,
+        queue: str,
+        exchange: str | None = None,
+        exchange_type: str | None = None,
+        routing_key: str | None = None,
+        **options: Any,
+    ) -> None:
+        route = {"exchange": exchange, "exchange_type": exchange_type, "routing_key": routing_key}
+        self.node.tell("add_queue", name=queue, **route, **options)
+
+    def cancel_task_queue(self, queue: str) -> None:
+        self.node.tell("cancel_queue", name=queue)
+
+    def call_soon(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.timer.call_after(0, function, args, kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Consumer: {self.hostname}>"

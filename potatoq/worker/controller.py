@@ -1,0 +1,201 @@
+"""Starting and stopping a worker."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from potatoq import bootsteps, platforms, scheduler, signals
+from potatoq._state import app_or_default
+from potatoq.app import settings
+from potatoq.brokers import kind_of
+from potatoq.exceptions import ImproperlyConfigured, QueueNotFound
+from potatoq.monitor.meter import Meter
+from potatoq.utils import cached_property
+from potatoq.utils.nodenames import default_nodename, host_format, node_format, worker_direct
+from potatoq.utils.text import str_to_list
+from potatoq.utils.time import rate
+from potatoq.worker.banner import banner
+from potatoq.worker.board import Board
+from potatoq.worker.consumer import Consumer
+from potatoq.worker.options import Options, state_folder
+from potatoq.worker.presence import Presence
+from potatoq.worker.shutdown import Shutdown
+from potatoq.worker.site import Site
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+logger = logging.getLogger("celery.worker")
+
+
+class WorkController:
+    """A worker that leaves logging and signals to the program it is part of. Takes the command's options."""
+
+    app: Celery = None  # type: ignore[assignment]
+    owns_process = False
+    exitcode = 0
+
+    def __init__(self, app: Celery | None = None, hostname: str | None = None, **given: Any) -> None:
+        self.app = app = app_or_default(app or self.app)
+        self.hostname = host_format(default_nodename(hostname))
+        app.loader.init_worker()
+        for module in str_to_list(given.get("include") or ()):
+            app.loader.import_task_module(module)
+        if self.owns_process:
+            signals.celeryd_init.send(self.hostname, instance=self, conf=app.conf, options=given)
+        app.finalize()
+        self._problems = self._check()
+        self.options = Options.resolve(app, given | {"hostname": self.hostname})
+        if self.options.pool == "prefork" and kind_of(app.broker_url()) == "memory":
+            raise ImproperlyConfigured(
+                "memory:// is private to one process. Use the solo or threads pool with it."
+            )
+        self._select_queues()
+        self._schedule_lines = scheduler.startup_lines(app) if self.options.run_scheduler else []
+        self.consumer = Consumer(self)
+        board = Board(self.options.most_slots if self.options.pool == "prefork" else 1)
+        self._site = Site(app, self.options, state_folder(app), board, Meter(), self.consumer)
+        self._shutdown = Shutdown(self._site)
+        self._ready_callback = given.get("ready_callback")
+        signals.worker_init.send(self)
+        self.steps = bootsteps.make_steps(app.steps["worker"], self, given)
+        self.consumer.steps = bootsteps.make_steps(app.steps["consumer"], self.consumer, given)
+
+    def __getattr__(self, name: str) -> Any:
+        """Options are attributes too, as in `worker.concurrency`."""
+        if "options" in vars(self) and hasattr(self.options, name):
+            return getattr(self.options, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __str__(self) -> str:
+        return self.hostname
+
+    def __repr__(self) -> str:
+        return f"<Worker: {self.hostname}>"
+
+    def _check(self) -> list[settings.Problem]:
+        app = self.app
+        for error in app.handler_errors:
+            raise ImproperlyConfigured(f"A handler failed while the app was set up: {error!r}") from error
+        problems = settings.check(app.conf)
+        if fatal := [problem.message for problem in problems if problem.fatal]:
+            raise ImproperlyConfigured(" ".join(fatal))
+        for task in app.tasks.values():
+            try:
+                rate(task.rate_limit)
+            except (ValueError, KeyError):
+                raise ImproperlyConfigured(
+                    f"Task {task.name!r} has the rate limit {task.rate_limit!r}. Write it like '10/s', '5/m' or '1/h'."
+                ) from None
+        _ = app.broker, app.backend  # a bad URL or a missing driver shows now, and once
+        return problems
+
+    def _select_queues(self) -> None:
+        queues = self.app.publisher.queues
+        try:
+            queues.select(_names(self.options.queues))
+        except QueueNotFound as error:
+            raise ImproperlyConfigured(f"{error.args[0]}, and task_create_missing_queues is off.") from None
+        queues.deselect(_names(self.options.exclude_queues))
+        if self.app.conf.worker_direct:
+            queues.select_add(worker_direct(self.hostname))
+
+    @cached_property
+    def timer(self) -> Any:
+        from potatoq.utils.timer2 import Timer
+
+        return Timer()
+
+    @contextmanager
+    def steps_running(self) -> Iterator[None]:
+        with bootsteps.running(self.steps, self), bootsteps.running(self.consumer.steps, self.consumer):
+            self.on_consumer_ready(self.consumer)
+            yield
+
+    def on_consumer_ready(self, consumer: Consumer) -> None:
+        if self._ready_callback:
+            self._ready_callback(consumer)
+
+    def on_start(self) -> None:
+        """Called before the worker connects."""
+
+    def start(self) -> None:
+        """Work until stopped."""
+        site = self._site
+        with ExitStack() as stack:
+            if self.options.pidfile:
+                stack.callback(
+                    platforms.create_pidlock(node_format(self.options.pidfile, self.hostname)).release
+                )
+            stack.callback(site.meter.close)
+            self.on_start()
+            for problem in self._problems:
+                logger.warning("%s", problem)
+            if not Presence(site).connect():
+                return
+            if self.options.purge:
+                purged = sum(
+                    self.app.broker.queues.purge(each.name) for each in self.app.publisher.queues.consumed()
+                )
+                logger.warning("purge: Erased %d messages from the queue.", purged)
+            stack.callback(signals.worker_shutdown.send, self)
+            stack.callback(self.app.loader.shutdown_worker)
+            self._run_pool()
+
+    def _run_pool(self) -> None:
+        if self.options.pool == "prefork":
+            from potatoq.worker.prefork.supervisor import Supervisor
+
+            supervisor = Supervisor(self._site, self._shutdown)
+            supervisor.run()
+            self.exitcode = supervisor.exit_code
+        else:
+            from potatoq.worker.inline import run_inline
+
+            run_inline(self._site, self._shutdown, self.owns_process)
+
+    def stop(self, in_sighandler: bool = False, exitcode: int | None = None) -> None:
+        """Ask for a warm shutdown. `start` returns once it is over."""
+        self.exitcode = exitcode or self.exitcode
+        self._shutdown.warm()
+
+    def terminate(self, in_sighandler: bool = False) -> None:
+        """Ask for a cold shutdown."""
+        self._shutdown.cold()
+
+
+class Worker(WorkController):
+    """The worker as a program: it sets up logging, prints a banner and answers to signals."""
+
+    owns_process = True
+
+    def on_start(self) -> None:
+        app, options = self.app, self.options
+        app.set_current()
+        app.set_default()
+        colorize = False if options.no_color else None
+        taken_over = app.log.setup(
+            options.loglevel, options.logfile, colorize=colorize, hostname=self.hostname
+        )
+        signals.celeryd_after_setup.send(self.hostname, instance=self, conf=app.conf)
+        platforms.check_privileges(app.conf.accept_content)
+        if not options.quiet:
+            print(banner(app, options, self._schedule_lines), file=sys.__stdout__, flush=True)
+        if options.redirect_stdouts and not taken_over:
+            app.log.redirect_stdouts(options.redirect_stdouts_level)
+        platforms.set_mp_process_title("potatoq", hostname=self.hostname)
+        self._shutdown.listen()
+
+    def start(self) -> None:
+        super().start()
+        if self._shutdown.restart:
+            os.execv(sys.executable, sys.orig_argv)
+
+
+def _names(queues: Any) -> list[str]:
+    return [name.strip() for name in str_to_list(queues or ()) if name.strip()]
