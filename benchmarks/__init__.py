@@ -1,0 +1,1 @@
+"""potatoq beside its peers. See docs/performance.md."""

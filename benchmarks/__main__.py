@@ -1,0 +1,62 @@
+"""`python -m benchmarks` runs potatoq and its peers in turn, and prints medians and ratios as Markdown."""
+
+import argparse
+import os
+import platform
+import sys
+from importlib.metadata import version
+from time import monotonic
+
+from benchmarks import peers, versus
+from benchmarks.report import US, print_section
+from benchmarks.servers import BROKERS, Servers
+
+# Each has a title, its cases, and a number of rounds.
+SECTIONS = {
+    "drain": ("Draining a backlog", peers.drain_cases, 3),
+    "send": ("One send a call", peers.send_cases, 3),
+    "bulk": ("Sending in bulk", peers.bulk_cases, 3),
+    "celery": ("Beside Celery on Redis", versus.celery_cases, 3),
+    "wide": ("Other workloads on Redis", versus.wide_cases, 1),
+    "commands": ("Commands", versus.command_cases, 1),
+    "idle": ("An idle worker", versus.steady_cases, 1),
+    "backlog": ("Ten times the backlog", versus.backlog_cases, 1),
+}
+PACKAGES = ("potatoq", "celery", "huey", "dramatiq", "taskiq", "pgqueuer")
+
+
+def parse():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--cases", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="the sections to run")
+    add("--brokers", nargs="+", choices=BROKERS, default=list(BROKERS))
+    add("--only", metavar="TEXT", default="", help="only the rows whose name has this text")
+    add("--alone", action="store_true", help="run potatoq without its peers")
+    add("--tasks", type=int, default=20_000, help="the backlog (default: %(default)s)")
+    add("--seconds", type=float, default=2.0, help="the longest that a drain is timed (default: %(default)s)")
+    add("--rounds", type=int, help="default: 3 for drain, send, bulk and celery, and 1 for the rest")
+    plan = parser.parse_args()
+    if plan.tasks < 200 or plan.seconds <= 0 or (plan.rounds is not None and plan.rounds < 1):
+        parser.error("--tasks must be at least 200, and --seconds and --rounds above 0")
+    return plan
+
+
+def main():
+    plan, started, failed = parse(), monotonic(), False
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES[: 1 if plan.alone else None])
+    print(f"Python {platform.python_version()} on {os.cpu_count()} {platform.machine()} cores; {versions}.")
+    with Servers() as plan.servers:
+        for section in plan.cases:
+            title, make_cases, rounds = SECTIONS[section]
+            cases = [case for case in make_cases(plan) if plan.only.lower() in case.name.lower()]
+            for case in cases if plan.alone else ():
+                case.contenders = {US: case.contenders[US]}
+            if cases:
+                print_section(title, cases, plan.rounds or rounds)
+                print(f"({monotonic() - started:.0f} s so far)", file=sys.stderr)
+            failed |= any(case.failed for case in cases)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

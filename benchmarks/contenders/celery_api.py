@@ -1,0 +1,73 @@
+"""One project, which runs on Celery or on potatoq."""
+
+import time
+from importlib import import_module
+from pathlib import Path
+from time import monotonic
+
+from benchmarks.contenders import QUEUE, SETUP, URL, stamps
+
+library = import_module(SETUP["library"])
+signals = import_module(f"{SETUP['library']}.signals")
+
+app = library.Celery("bench", broker=URL)
+app.conf.update(task_default_queue=QUEUE, **SETUP.get("settings", {}))
+if SETUP["library"] == "potatoq":
+    app.conf.worker_state_dir = str(Path("state").absolute())
+
+
+@app.task(name="noop")
+def noop(number, other):
+    stamps[number] = monotonic()
+
+
+@app.task(name="retry_once", bind=True)
+def retry_once(self, number, other):
+    if not self.request.retries:
+        raise self.retry(countdown=0)
+    stamps[number] = monotonic()
+
+
+@app.task(name="sleep")
+def sleep(number, seconds):
+    stamps[number] = monotonic()
+    time.sleep(seconds)
+
+
+@app.task(name="sleep_async")
+async def sleep_async(number, seconds):
+    import asyncio
+
+    stamps[number] = monotonic()
+    await asyncio.sleep(seconds)
+
+
+@app.task(name="count")
+def count(values):
+    return len(values)
+
+
+@signals.worker_ready.connect
+def note_ready(**_):
+    with open("ready", "a") as file:
+        file.write(".")
+
+
+if SETUP.get("receivers"):
+    for signal in (signals.task_prerun, signals.task_success, signals.task_postrun):
+        signal.connect(lambda **_: None, weak=False)
+
+
+def send(start, stop):
+    for number in range(start, stop):
+        noop.delay(number, 1)
+
+
+def send_bulk(start, stop):
+    if SETUP["library"] == "potatoq":
+        with app.bulk():
+            return send(start, stop)
+    with app.producer_or_acquire() as producer:
+        for number in range(start, stop):
+            noop.apply_async((number, 1), producer=producer)
+    return None

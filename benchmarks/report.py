@@ -1,0 +1,73 @@
+"""Running contenders in turn, and printing their medians as Markdown."""
+
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from benchmarks.trial import TrialFailed
+
+US, BARE = "potatoq", "bare loop"
+
+
+@dataclass
+class Case:
+    name: str
+    unit: str
+    contenders: dict[str, Callable[[], float]]
+    samples: dict[str, list[float]] = field(default_factory=dict)
+    failed: set[str] = field(default_factory=set)
+
+    def medians(self):
+        """The best first."""
+        found = {name: statistics.median(values) for name, values in self.samples.items()}
+        return dict(sorted(found.items(), key=lambda item: item[1], reverse=self.unit.endswith("/s")))
+
+    def best_peer(self):
+        return next((name for name in self.medians() if name not in (US, BARE)), None)
+
+    def run(self, rounds):
+        """Every peer runs the first round. The best then runs the others, in turn with potatoq."""
+        for done in range(rounds):
+            for name, measure in self.contenders.items():
+                if name not in self.failed and (not done or name in (US, BARE, self.best_peer())):
+                    self._sample(name, measure)
+
+    def _sample(self, name, measure):
+        try:
+            value = measure()
+        except TrialFailed as failure:
+            self.failed.add(name)
+            print(f"{self.name}, {name} failed: {failure}", file=sys.stderr)
+        else:
+            self.samples.setdefault(name, []).append(value)
+
+    def row(self):
+        medians, peer = self.medians(), self.best_peer()
+        ratio = ""
+        if peer and US in medians:
+            times = medians[US] / medians[peer]
+            ratio = f"{times if self.unit.endswith('/s') else 1 / times:.1f}"
+        others = [f"{name} {_figure(value)}" for name, value in medians.items() if name not in (US, peer)]
+        others += [f"{name} failed" for name in sorted(self.failed)]
+        ours = _figure(medians[US]) if US in medians else ""
+        return [
+            self.name,
+            self.unit,
+            ours,
+            f"{peer} {_figure(medians[peer])}" if peer else "",
+            ratio,
+            ", ".join(others),
+        ]
+
+
+def _figure(value):
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
+
+
+def print_section(title, cases, rounds):
+    print(f"\n### {title}\n\n| case | unit | potatoq | best peer | times better | others |\n|-|-|-:|-:|-:|-|")
+    for case in cases:
+        case.run(rounds)
+        print(f"| {' | '.join(case.row())} |", flush=True)

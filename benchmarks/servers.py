@@ -1,0 +1,73 @@
+"""An empty broker for each trial. Nothing that was on a server before is touched."""
+
+import contextlib
+import getpass
+import os
+import socket
+import subprocess
+import time
+import uuid
+from urllib.parse import urlsplit
+
+# A role that may create databases.
+POSTGRES = os.environ.get(
+    "POTATOQ_TEST_POSTGRES", f"postgresql://{getpass.getuser()}@127.0.0.1:5432/postgres"
+)
+BROKERS = {"redis": "Redis", "sqlite": "SQLite", "postgres": "PostgreSQL", "amqp": "RabbitMQ"}
+
+
+class Servers(contextlib.ExitStack):
+    _vhost = None
+
+    def empty(self, broker, folder, queue):
+        """A context manager that gives the URL."""
+        return contextlib.contextmanager(getattr(self, f"_{broker}"))(folder, queue)
+
+    def _sqlite(self, folder, queue):
+        yield f"sqlite:///{folder}/broker.sqlite3"
+
+    def _redis(self, folder, queue):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = probe.getsockname()
+        command = ["redis-server", "--bind", address[0], "--port", str(address[1]), "--save", ""]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder) as server:
+            try:
+                while server.poll() is None and not _is_listening(address):
+                    time.sleep(0.005)
+                yield f"redis://{address[0]}:{address[1]}/0"
+            finally:
+                server.kill()
+
+    def _postgres(self, folder, queue):
+        import psycopg
+
+        with psycopg.connect(POSTGRES, autocommit=True) as admin:
+            admin.execute(f"CREATE DATABASE {queue} TEMPLATE template0")
+            try:
+                yield urlsplit(POSTGRES)._replace(path=f"/{queue}").geturl()
+            finally:
+                admin.execute(f"DROP DATABASE {queue} WITH (FORCE)")
+
+    def _amqp(self, folder, queue):
+        import amqp
+
+        if self._vhost is None:
+            vhost = f"potatoq-bench-{uuid.uuid4().hex[:8]}"
+            _rabbitmqctl("add_vhost", vhost)
+            self.callback(_rabbitmqctl, "delete_vhost", vhost)
+            _rabbitmqctl("set_permissions", "-p", vhost, "guest", ".*", ".*", ".*")
+            self._vhost = vhost
+        try:
+            yield f"amqp://guest:guest@127.0.0.1:5672/{self._vhost}"
+        finally:
+            with amqp.Connection("127.0.0.1:5672", virtual_host=self._vhost) as connection:
+                connection.channel().queue_delete(queue)
+
+
+def _is_listening(address):
+    with socket.socket() as probe:
+        return probe.connect_ex(address) == 0
+
+
+def _rabbitmqctl(*arguments):
+    subprocess.run(["rabbitmqctl", *arguments], check=True, capture_output=True)

@@ -1,0 +1,174 @@
+"""One project and one command line, on Celery and on potatoq."""
+
+import time
+from functools import partial
+from time import monotonic
+
+from benchmarks.peers import PROJECT
+from benchmarks.report import US, Case
+from benchmarks.servers import BROKERS
+from benchmarks.trial import Trial
+
+LIBRARIES = {US: "potatoq", "Celery": "celery"}
+AS_POTATOQ = {"library": "potatoq"}
+COMMANDS = (
+    "status",
+    "inspect ping",
+    "inspect active",
+    "control enable_events",
+    "call noop -a [0,1]",
+    "purge -f",
+)
+COMMANDS += ("report",)
+
+
+def _trial(plan, library, tasks=1000, broker="redis", results=False, settings=None, **setup):
+    trial = Trial(plan.servers, broker, tasks, library=library, **setup)
+    trial.setup["settings"] = {"result_backend": trial.url if results else None, **(settings or {})}
+    return trial
+
+
+def _start(trial, flags):
+    flags = flags.format(queues=",".join(f"{trial.queue}{number or ''}" for number in range(50)))
+    trial.start([trial.setup["library"], "-A", PROJECT, "worker", "-c", "2", *flags.split()])
+
+
+def _both(name, unit, measure, plan, *args, **options):
+    return Case(
+        name, unit, {who: partial(measure, plan, each, *args, **options) for who, each in LIBRARIES.items()}
+    )
+
+
+def scene(plan, library, action, arguments, flags="", **setup):
+    with _trial(plan, library, **setup) as trial:
+        _start(trial, flags)
+        trial.wait_until_ready()
+        return trial.client("scenes", action, **arguments)
+
+
+def first_task(plan, library):
+    with _trial(plan, library, 1) as trial:
+        trial.client("scenes", "fill", AS_POTATOQ, tasks=1)
+        launched = monotonic()
+        _start(trial, "-B")
+        return (trial.wait_for_first() - launched) * 1000
+
+
+def memory(plan, library, tasks=200, broker="redis"):
+    with _trial(plan, library, tasks, broker) as trial:
+        trial.client("scenes", "fill", AS_POTATOQ, tasks=tasks)
+        _start(trial, "-B")
+        trial.drain_rate(plan.seconds)
+        return trial.memory_mb()
+
+
+def command(plan, library, arguments, with_worker=False):
+    with _trial(plan, library) as trial:
+        if with_worker:
+            _start(trial, "--without-mingle")
+            trial.wait_until_ready()
+        started = monotonic()
+        trial.run([each.format(library) for each in arguments])
+        return (monotonic() - started) * 1000
+
+
+def drain(plan, library, flags="", tasks=None, fill=None, action="fill", per_task=1, **setup):
+    tasks = tasks or plan.tasks
+    with _trial(plan, library, tasks, **setup) as trial:
+        trial.client("scenes", action, AS_POTATOQ, tasks=tasks, **fill or {})
+        _start(trial, f"--without-mingle {flags}")
+        return trial.drain_rate(plan.seconds / 2) * per_task
+
+
+def many_workers(plan, library):
+    with _trial(plan, library, plan.tasks) as trial:
+        for number in range(16):
+            _start(trial, f"-c 1 -n w{number} --without-mingle")
+        trial.wait_until_ready()
+        with trial.paused():
+            trial.client("scenes", "fill", AS_POTATOQ, tasks=plan.tasks)
+        return trial.drain_rate(plan.seconds / 2)
+
+
+def eager(plan, library):
+    with _trial(plan, library, plan.tasks, settings={"task_always_eager": True}) as trial:
+        return trial.client("celery_api", "send", seconds=plan.seconds / 3, most=plan.tasks)
+
+
+def idle_cpu(plan, broker):
+    with _trial(plan, "potatoq", broker=broker) as trial:
+        _start(trial, "")
+        trial.wait_until_ready()
+        time.sleep(0.5)
+        before, started = trial.cpu_seconds(), monotonic()
+        time.sleep(plan.seconds)
+        return (trial.cpu_seconds() - before) / (monotonic() - started) * 100
+
+
+def celery_cases(plan):
+    trip = {"seconds": plan.seconds / 3}
+    yield _both("`delay().get()`", "ms", scene, plan, "round_trip", trip, "-B", results=True)
+    yield _both("chord of 1,000", "ms", scene, plan, "chord", {"size": 1000}, "-B", results=True)
+    yield _both("launch to first task", "ms", first_task, plan)
+    yield _both("worker memory (PSS)", "MB", memory, plan)
+    yield _both("`from ... import Celery`", "ms", command, plan, ["-c", "from {} import Celery"])
+    yield _both("`--help`", "ms", command, plan, ["-m", "{}", "--help"])
+
+
+def wide_cases(plan):
+    def drained(name, **options):
+        return _both(name, "tasks/s", drain, plan, **options)
+
+    waiting = {"task": "sleep", "other": 0.01}
+    yield drained("defaults")
+    yield drained("results on", results=True)
+    yield drained("`acks_late`", settings={"task_acks_late": True})
+    yield drained("info logging", flags="-l info")
+    yield drained("events on", flags="-E")
+    yield drained("three signal receivers", receivers=True)
+    yield drained("Django", env={"DJANGO_SETTINGS_MODULE": "benchmarks.contenders.django_settings"})
+    yield drained("10 kB arguments", tasks=plan.tasks // 4, fill={"size": 10_000})
+    yield drained("1 MB arguments", tasks=max(plan.tasks // 200, 20), fill={"size": 1_000_000})
+    yield drained("50 queues", flags="-Q {queues}", fill={"queues": 50})
+    yield drained("priorities", fill={"priorities": 10})
+    yield drained("a retry each", tasks=plan.tasks // 40, fill={"task": "retry_once"})
+    yield drained(
+        f"{plan.tasks * 5:,} ETA tasks", tasks=plan.tasks // 20, action="fill_with_eta", per_task=101
+    )
+    yield drained("chain of 500", tasks=500, action="fill_with_chain")
+    yield _both("eager mode", "tasks/s", eager, plan)
+    yield drained("200 threads, 10 ms waits", flags="-P threads -c 200", fill=waiting)
+    yield (gevent := drained("1,000 greenlets, 10 ms waits", flags="-P gevent -c 1000", fill=waiting))
+    coroutines = partial(drain, plan, "potatoq", "-P asyncio -c 1000", fill=waiting | {"task": "sleep_async"})
+    yield Case(
+        "1,000 coroutines, 10 ms waits",
+        "tasks/s",
+        {US: coroutines, "Celery (gevent)": gevent.contenders["Celery"]},
+    )
+    yield _both(
+        "p99 wait of 1 ms tasks among 1 s tasks", "ms", scene, plan, "short_among_long", {"tasks": 240}
+    )
+    yield _both("16 workers", "tasks/s", many_workers, plan)
+
+
+def command_cases(plan):
+    for line in COMMANDS:
+        needs_worker = line.startswith(("status", "inspect", "control"))
+        name = f"`{line.partition(' -')[0]}`"
+        yield _both(name, "ms", command, plan, ["-m", "{}", "-A", PROJECT, *line.split()], needs_worker)
+
+
+def steady_cases(plan):
+    for broker in plan.brokers:
+        name = BROKERS[broker]
+        wake = partial(scene, plan, "potatoq", "wake", {"tasks": 30}, broker=broker)
+        yield Case(f"{name}: idle", "% of a core", {US: partial(idle_cpu, plan, broker)})
+        yield Case(f"{name}: from send to start, when idle", "ms", {US: wake})
+
+
+def backlog_cases(plan):
+    for broker in plan.brokers:
+        for tasks in (plan.tasks, plan.tasks * 10):
+            name = f"{BROKERS[broker]}: {tasks:,} waiting"
+            yield Case(name, "tasks/s", {US: partial(drain, plan, "potatoq", tasks=tasks, broker=broker)})
+            yield Case(name, "MB", {US: partial(memory, plan, "potatoq", tasks, broker)})
