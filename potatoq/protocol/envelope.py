@@ -65,8 +65,8 @@ def _unpack_any(payload: bytes) -> Message:
         body = fields["body"]
         return Message(
             b64decode(body) if properties.get("body_encoding") == "base64" else body.encode(),
-            fields.get("content-type"),
-            fields.get("content-encoding"),
+            msgspec.convert(fields.get("content-type"), str | None),
+            msgspec.convert(fields.get("content-encoding"), str | None),
             dict(fields.get("headers") or {}),
             properties,
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from urllib.parse import quote
 
 from hypothesis import HealthCheck, given, settings
@@ -16,7 +17,7 @@ from potatoq.utils.urls import redact
 from tests.faults.garbage import VALID, json_values
 
 seeded = settings(
-    max_examples=settings.default.max_examples * 3,
+    max_examples=int(os.environ.get("POTATOQ_TEST_EXAMPLES", 300)),
     derandomize=True,
     database=None,
     deadline=None,

@@ -132,7 +132,7 @@ def _parse_one(url: str, options: Mapping[str, Any], ssl: Any) -> Address:
 def _place(parts: SplitResult) -> dict[str, Any]:
     login = {"username": parts.username, "password": parts.password}
     place: dict[str, Any] = {name: unquote(value) for name, value in login.items() if value}
-    if parts.fragment:
+    if parts.fragment or _has_split_password(parts):
         raise ValueError
     if parts.scheme in _SOCKET_SCHEMES:
         return place | {"path": unquote(parts.path)}
@@ -140,6 +140,12 @@ def _place(parts: SplitResult) -> dict[str, Any]:
         place["db"] = int(database)
     default_port = 26379 if parts.scheme == "sentinel" else 6379
     return place | {"host": parts.hostname or "localhost", "port": parts.port or default_port}
+
+
+def _has_split_password(parts: SplitResult) -> bool:
+    """Its second half would be taken for a path or an option, and be quoted in an error."""
+    others = [pair for pair in parts.query.split("&") if not re.match(r"(username|(ssl_)?password)=", pair)]
+    return ":" in parts.netloc and "@" in "".join([parts.path, *others])
 
 
 def _convert(name: str, value: Any) -> Any:
