@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "beat": ("potatoq.cli.beat:beat", "Send periodic runs, and run no tasks."),
+    "doctor": ("potatoq.cli.doctor:doctor", "Check a Celery project before it moves."),
     "migrate": ("potatoq.cli.migrate:migrate", "Create or upgrade the tables in PostgreSQL or SQLite."),
     "run": ("potatoq.cli.run:run", "Run a program with `import celery` giving potatoq."),
     "schedule": ("potatoq.cli.schedule:schedule", "Show and change periodic entries."),
@@ -127,7 +128,7 @@ def potatoq(ctx: click.Context, /, **options: Any) -> None:
     given_app = ctx.obj
     ctx.obj = Invocation(options["app"], given_app, options["quiet"], options["no_color"])
     name = ctx.invoked_subcommand or ""
-    if (options["app"] or given_app) and name not in _NEED_NO_APP:
+    if (options["app"] or given_app) and name not in (*_NEED_NO_APP, "doctor"):  # it reports a broken app
         _add_user_options(potatoq.commands[name], name, ctx.obj.app)
 
 

@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from potatoq.cli.output import print_json
+from potatoq.compat.doctor import Finding, examine
+from potatoq.compat.doctor.finding import LEVELS
+from potatoq.utils.text import printable
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
+@click.pass_context
+def doctor(ctx: click.Context, folder: Path, as_json: bool, strict: bool) -> None:
+    """Report what to know before a project moves from Celery. Exits with 1 if something will not work.
+
+    It reads the files in FOLDER, the app's settings and schedule, and the broker.
+    """
+    findings = examine(lambda: ctx.obj.app, folder)
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        _print(findings, False if ctx.obj.no_color else None)
+    ctx.exit(any(finding.level in LEVELS[: 1 + strict] for finding in findings))
+
+
+def _print(findings: list[Finding], color: bool | None) -> None:
+    for level, subject, message, advice in findings:
+        click.echo(f"{click.style(level, fg=_COLOURS[level], bold=True)}: {printable(subject)}", color=color)
+        for text in (message, f"To do: {advice}"):
+            lines = textwrap.wrap(printable(text), 100, break_long_words=False, break_on_hyphens=False)
+            click.echo("\n".join(f"  {line}" for line in lines))
+        click.echo()
+    counts = Counter(finding.level for finding in findings)
+    totals = ", ".join(f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in LEVELS)
+    click.echo(f"{totals}. {'Fix the errors first.' if counts['error'] else 'The project can move.'}")

@@ -1,0 +1,51 @@
+"""What to know about a project before it moves from Celery. Nothing here sends a task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from potatoq.app.settings.checks import check
+from potatoq.compat.doctor import beats, broker, entries, sources
+from potatoq.compat.doctor.finding import LEVELS, Finding
+from potatoq.utils.urls import redact
+
+if TYPE_CHECKING:
+    from potatoq.app import Celery
+
+__all__ = ["Finding", "examine"]
+
+
+def examine(find_app: Callable[[], Celery], folder: Path) -> list[Finding]:
+    """The gravest first. The files are read even if the app cannot be imported, since they may say why."""
+    findings = [*sources.examine(folder), *_examine_app(find_app, folder)]
+    return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
+
+
+def _examine_app(find_app: Callable[[], Celery], folder: Path) -> Iterator[Finding]:
+    try:
+        app = find_app()
+        app.load()
+        problems = check(app.conf)
+        if app.handler_errors:
+            raise app.handler_errors[0]
+    except Exception as error:  # the project's own code
+        yield Finding(
+            "error",
+            "app",
+            f"The app cannot be loaded: {type(error).__name__}: {redact(str(error))}",
+            "Fix this, then run the doctor again to check the settings, the schedule and the broker.",
+        )
+        return
+    for problem in problems:
+        if problem.fatal:
+            yield Finding(
+                "error", problem.setting, str(problem), "Change or remove it, or no worker will start."
+            )
+        else:
+            yield Finding("warning", problem.setting, str(problem), "Correct or remove it. It has no effect.")
+    yield from broker.examine(app)
+    if not any(problem.fatal for problem in problems):
+        yield from entries.examine(app)
+        yield from beats.examine(app, folder)
