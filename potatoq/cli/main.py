@@ -20,10 +20,22 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "beat": ("potatoq.cli.beat:beat", "Send periodic runs, and run no tasks."),
+    "call": ("potatoq.cli.tasks:call", "Send a task by name."),
+    "control": ("potatoq.cli.remote:control", "Give the workers an order."),
     "doctor": ("potatoq.cli.doctor:doctor", "Check a Celery project before it moves."),
+    "events": ("potatoq.cli.events:events", "Watch workers and tasks."),
+    "inspect": ("potatoq.cli.remote:inspect", "Ask the workers a question."),
+    "list": ("potatoq.cli.queues:list_", "List the queues and their bindings."),
     "migrate": ("potatoq.cli.migrate:migrate", "Create or upgrade the tables in PostgreSQL or SQLite."),
+    "multi": ("potatoq.cli.multi:multi", "Start and stop workers in the background."),
+    "purge": ("potatoq.cli.queues:purge", "Delete every waiting message."),
+    "report": ("potatoq.cli.shell:report", "Print versions and settings for a bug report."),
+    "result": ("potatoq.cli.tasks:result", "Wait for a task, and print what it returned."),
+    "rollback": ("potatoq.cli.rollback:rollback", "Ready the broker for a return to Celery."),
     "run": ("potatoq.cli.run:run", "Run a program with `import celery` giving potatoq."),
     "schedule": ("potatoq.cli.schedule:schedule", "Show and change periodic entries."),
+    "shell": ("potatoq.cli.shell:shell", "Open a Python shell with the app and its tasks."),
+    "status": ("potatoq.cli.remote:status", "List the workers that are online."),
     "worker": ("potatoq.cli.worker:worker", "Run tasks and periodic entries."),
 }
 

@@ -20,7 +20,7 @@ MAX_UNSENT = 10_000  # messages kept through an outage; the oldest give way
 
 
 class EventDispatcher:
-    """Sends the events of `groups`, or all. Those of `buffer_group` wait for `flush`, and go as one message."""
+    """Sends the events of `groups`, or all. Those of `buffer_group` are gathered into one message."""
 
     app: Any = None
 

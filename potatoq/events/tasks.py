@@ -35,7 +35,7 @@ def shared_clock(now: float) -> int:
 class TaskEvents:
     """Gathers events and sends them from a thread, so that no task waits for a monitor.
 
-    Without `background` it starts no thread, and sends each event at once. Events that cannot be sent are lost.
+    Without `background` it starts no thread, and sends each at once. Events that cannot be sent are lost.
     """
 
     def __init__(self, app: Celery, hostname: str, background: bool = True) -> None:

@@ -9,6 +9,26 @@ if TYPE_CHECKING:
     from potatoq.worker.node import Node
 
 
+class QoS:
+    """Celery's prefetch count. Batches are sized by run time here, so it is only reported."""
+
+    def __init__(self, controller: WorkController) -> None:
+        self._options = controller.options
+        self._extra = 0
+
+    @property
+    def value(self) -> int:
+        return self._options.concurrency * self._options.prefetch_multiplier + self._extra
+
+    def increment_eventually(self, n: int = 1) -> int:
+        self._extra += max(n, 0)
+        return self.value
+
+    def decrement_eventually(self, n: int = 1) -> int:
+        self._extra -= min(n, self.value - 1)
+        return self.value
+
+
 class Consumer:
     node: Node  # once the worker's service has started
 
@@ -17,6 +37,7 @@ class Consumer:
         self.app = controller.app
         self.hostname = controller.hostname
         self.steps: list[Any] = []
+        self.qos = QoS(controller)
 
     @property
     def timer(self) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 from potatoq._state import app_or_default
@@ -64,6 +65,11 @@ class Control:
             return sum(queues.purge(queue.name) for queue in self.app.amqp.queues.consumed())
 
     discard_all = purge
+
+    def last_periodic_runs(self) -> dict[str, datetime]:
+        """The fire time last sent for each periodic entry, in UTC. No worker need be running."""
+        with operational_errors():
+            return dict(self.app.schedules.last_runs())
 
     def revoke(
         self,

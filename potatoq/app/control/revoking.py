@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from potatoq.app.base import Celery
 
 STAMP_PREFIX = "stamp:"
+_NOT_IDS = (STAMP_PREFIX, "lost:")  # recovery revokes the latter, to fence a frozen worker
 _CENTURY = 100 * 365 * 86400.0
 
 
@@ -50,4 +51,4 @@ def remember(app: Celery, broker: Broker, keys: list[str]) -> None:
 
 
 def revoked_ids(broker: Broker) -> list[str]:
-    return [key for key in broker.revocations.since(0)[1] if not key.startswith(STAMP_PREFIX)]
+    return [key for key in broker.revocations.since(0)[1] if not key.startswith(_NOT_IDS)]

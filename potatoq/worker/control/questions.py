@@ -58,7 +58,9 @@ def scheduled(state: CommandState, safe: bool = False, **_: Any) -> list[Any]:
 def query_task(state: CommandState, ids: Any, **_: Any) -> dict[str, Any]:
     """Where the tasks with these ids stand."""
     wanted = set(revoking.task_ids(ids))
-    known = [*parked(state.node), *state.node.requests()]
+    known = state.node.requests()
+    if not wanted <= {each["id"] for each in known}:
+        known = [*parked(state.node), *known]
     return {each["id"]: [each["state"], shown(each)] for each in known if each["id"] in wanted}
 
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class CommandState:
-    """Commands may keep values of their own on it. `node` is the worker, and `consumer` Celery's view of it."""
+    """`node` is the worker, and `consumer` Celery's view of it. Commands may add values of their own."""
 
     def __init__(self, node: Node, pulse: Pulse) -> None:
         self.node = node

@@ -1,0 +1,94 @@
+"""The way back: leaving a broker so that Celery's workers and beat find everything."""
+
+from __future__ import annotations
+
+import json
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from potatoq.app.context import Context
+from potatoq.app.control import revoking
+from potatoq.brokers import kind_of
+from potatoq.brokers.ports.queues import Holder, Requeue, Settlement
+from potatoq.exceptions import ImproperlyConfigured
+from potatoq.monitor.meter import Meter
+from potatoq.protocol.envelope import unpack
+from potatoq.protocol.serializers import Decoder
+from potatoq.utils import uuid
+from potatoq.worker.board import Board
+from potatoq.worker.options import Options, state_folder
+from potatoq.worker.recovery import Recovery
+from potatoq.worker.revoked import Revoked
+from potatoq.worker.site import Site
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+_BATCH = 1000
+_LEASE = 60.0
+
+
+@dataclass(frozen=True)
+class Summary:
+    unparked: int
+    revoked: int  # queued tasks that were dropped
+    retired: int  # periodic entries
+    dead_letters: int  # which stay where they are
+
+
+def hand_back(app: Celery) -> Summary:
+    """Call it once every potatoq worker has stopped. Calling it again is harmless."""
+    app.load()
+    broker = app.broker
+    if kind_of(app.broker_url()) not in ("redis", "amqp"):
+        raise ImproperlyConfigured(
+            f"Celery cannot read the queues in {broker.url}. Let the workers empty them, then change broker_url."
+        )
+    if names := sorted(json.loads(info)["hostname"] for info in broker.registry.workers().values()):
+        raise ImproperlyConfigured(
+            f"Stop potatoq's workers first, or they would park the messages again: {', '.join(names)}. "
+            f"One that was killed counts for {app.conf.worker_lost_after:g} s more."
+        )
+    retired = app.schedules.retire()
+    site = Site(app, Options.resolve(app, {}), state_folder(app), Board(1), Meter())
+    Recovery(site).sweep(set(), trust_leases=True)
+    if held := sum(len(broker.holdings.of(holder.id).deliveries) for holder in broker.holdings.abandoned()):
+        raise ImproperlyConfigured(
+            f"Dead workers still hold {held} tasks. Run this again in a few seconds, with each app on this broker."
+        )
+    if ids := revoking.revoked_ids(broker):  # for Celery workers that are running already
+        app.control.broadcast("hello", {"from_node": "potatoq@rollback", "revoked": ids})
+    unparked = broker.queues.unpark()
+    return Summary(unparked, _drop_revoked(app), retired, broker.dead_letters.count())
+
+
+def _drop_revoked(app: Celery) -> int:
+    """A Celery worker that starts later would know nothing of the revocations, and run these tasks."""
+    broker = app.broker
+    revoked = Revoked(broker)
+    revoked.refresh()
+    if not revoked.keys:
+        return 0
+    decoder, known = Decoder(app.conf.accept_content), app.amqp.queues
+    queues = [
+        known.spec(name)
+        for name in broker.queues.names()
+        if name in known or app.conf.task_create_missing_queues
+    ]
+    settlement = Settlement()
+    with closing(broker.queues.consumer(Holder(uuid(), uuid()), queues, _LEASE)) as consumer:
+        try:
+            while batch := consumer.exchange(Settlement(), _BATCH):
+                for delivery in batch:
+                    settlement.requeued.append(Requeue(delivery))
+                    try:
+                        request = Context.from_message(unpack(delivery.payload), decoder, None)
+                    except Exception:  # not ours to judge
+                        continue
+                    if request in revoked:
+                        app.backend.mark_as_revoked(request.id, "revoked", request)
+                        settlement.done.append(settlement.requeued.pop().delivery)
+        finally:
+            consumer.exchange(settlement, 0)
+    return len(settlement.done)
