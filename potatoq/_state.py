@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,19 @@ current_call: ContextVar[Call | None] = ContextVar("potatoq.current_call", defau
 
 # True where waiting for a result could leave every worker slot waiting for another.
 join_will_block: ContextVar[bool] = ContextVar("potatoq.join_will_block", default=False)
+
+
+# Called with each app as it is finalized. Shared tasks are declared this way.
+on_app_finalize: list[Callable[[Celery], object]] = []
+
+
+def connect_on_app_finalize(callback: Callable[[Celery], object]) -> Callable[[Celery], object]:
+    on_app_finalize.append(callback)
+    return callback
+
+
+def task_join_will_block() -> bool:
+    return join_will_block.get()
 
 
 def get_current_app() -> Celery:

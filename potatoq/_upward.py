@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
+    from potatoq.monitor.api import Monitor
     from potatoq.scheduler import Scheduler
     from potatoq.scheduler.api import Schedules
 
@@ -14,15 +15,21 @@ if TYPE_CHECKING:
 def default_app() -> Celery:
     from potatoq.app import Celery
 
-    app = Celery("default", set_as_current=False, fixups=[])
-    app.config_from_object(os.environ.get("CELERY_CONFIG_MODULE") or "celeryconfig", silent=True)
-    return app
+    return Celery(
+        "default", set_as_current=False, fixups=[], loader=os.environ.get("CELERY_LOADER") or "default"
+    )
 
 
 def schedules_of(app: Celery) -> Schedules:
     from potatoq.scheduler.api import Schedules
 
     return Schedules(app)
+
+
+def monitor_of(app: Celery) -> Monitor:
+    from potatoq.monitor.api import Monitor
+
+    return Monitor(app)
 
 
 def worker_class() -> Any:
@@ -53,3 +60,9 @@ def new_request(**fields: Any) -> Any:
     from potatoq.app.context import Context
 
     return Context(**fields)
+
+
+def find_app(app: str) -> Celery:
+    from potatoq.cli.find_app import find_app
+
+    return find_app(app)

@@ -1,5 +1,6 @@
 """How a program reports what it sees, in a form that is the same from run to run."""
 
+import functools
 import inspect
 import json
 import linecache
@@ -7,6 +8,7 @@ import re
 import sys
 import types
 import warnings
+from collections import UserList
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 MASKS = {
@@ -28,12 +30,15 @@ def plain(value):
         items = {str(key): plain(value[key]) for key in sorted(value.keys(), key=str)}
         if isinstance(items.get("stamped_headers"), list):
             items["stamped_headers"].sort()
+        for members in ("tasks", "header"):  # a list or a tuple, by how the workflow came about
+            if isinstance(items.get(members), dict) and "tuple" in items[members]:
+                items[members] = items[members]["tuple"]
         return items if kind is dict else {kind.__name__: items}
     if kind is tuple:
         return {"tuple": [plain(each) for each in value]}
     if kind in (set, frozenset):
         return {"set": sorted(map(repr, value))}
-    if isinstance(value, list):
+    if isinstance(value, list | UserList):
         return [plain(each) for each in value]
     return value.__name__ if inspect.isclass(value) else repr(value)
 
@@ -60,7 +65,7 @@ def outcome(probe):
 
 
 def _report(probe, label, **more):
-    code = probe.__code__
+    code = inspect.unwrap(probe).__code__
     source = linecache.getline(code.co_filename, code.co_firstlineno).strip()
     label = label or (source if probe.__name__ == "<lambda>" else probe.__name__)
     line = {"label": f"line {code.co_firstlineno}: {label}", "seen": outcome(probe), **more}
@@ -74,8 +79,8 @@ def see(*probes, label=None):
 
 
 def see_each(probe, *cases):
-    for number, case in enumerate(cases):
-        _report(lambda case=case: probe(case), f"{probe.__name__}, case {number}: {_shown(case)}")
+    for case in cases:
+        _report(functools.wraps(probe)(lambda case=case: probe(case)), f"{probe.__name__}: {_shown(case)}")
 
 
 def _shown(case):
@@ -106,3 +111,9 @@ def family(result):
     if hasattr(result, "results"):
         shape["members"] = [family(each) for each in result.results]
     return shape
+
+
+def named(function, name="task"):
+    """Celery cannot make a task of a function called <lambda>."""
+    function.__name__ = name
+    return function

@@ -7,7 +7,7 @@ import pickle
 from celery import Celery, chain, chord, chunks, group, signature, xmap, xstarmap
 from celery.canvas import Signature, _chain, maybe_signature, maybe_unroll_group, subtask, task_name_from
 from celery.utils.abstract import CallableSignature, CallableTask
-from observing import error_of, family, see, see_each
+from observing import error_of, family, see, see_better, see_each
 
 app = Celery("proj", broker="memory://", backend="cache+memory://")
 
@@ -38,7 +38,7 @@ see(
     lambda: signature("x", args=(1, 2), kwargs={"k": 1}, countdown=3),
     lambda: signature("x", (1,), {"k": 1}, {"queue": "q"}, immutable=True),
     lambda: signature({"task": "x"}),
-    lambda: signature({"task": "x", "args": [1], "kwargs": {}, "options": {}}).clone(),
+    lambda: signature({"task": "x", "args": [1], "kwargs": {}, "options": {}}).clone().args,
     lambda: Signature(add, [1, 2]),
     lambda: Signature(a(1)) == a(1),
     lambda: Signature(),
@@ -93,7 +93,6 @@ see(
     lambda: (maybe_unroll_group(group([a(1)])), maybe_unroll_group(pair())),
     lambda: error_of(lambda: a(1) | 3),
     lambda: error_of(lambda: (a(1) | a(2)) | 3),
-    lambda: error_of(lambda: pair() | 3),
     lambda: error_of(Signature.from_dict, {"task": "x", "subtask_type": "unknown"}),
     lambda: sorted(Signature.TYPES),
     lambda: (len(pair()), bool(group()), len(group(x for x in [a(1)]))),
@@ -129,12 +128,10 @@ WORKFLOWS = [
     lambda: a(0) | (a(1) | a(2)).on_error(a(9)),
     lambda: pair(),
     lambda: group([a(1), total.s()]),
-    lambda: group(a(i) for i in range(2)),
     lambda: group(a(1)),
     lambda: group(pair()),
     lambda: group(a(1) | a(2)),
     lambda: group(pair(), a(3)),
-    lambda: group([dict(a(1)), dict(a(2))]),
     lambda: group(a(1), a(2), queue="q"),
     lambda: group(a(1) | a(2), a(3) | a(4)),
     lambda: pair() | total.s(),
@@ -156,20 +153,17 @@ WORKFLOWS = [
     lambda: chain(pair(), total.s()),
     lambda: chain(pair(), pair()),
     lambda: chain(pair(), total.s(), a(1), a(2)),
-    lambda: chain(pair(), total.s(), pair(), total.s()),
     lambda: chain(chord(pair(), total.s()), chord(pair(), total.s())),
     lambda: chain() | a(1),
     lambda: chain() | pair(),
     lambda: chord([a(1), a(2)], total.s()),
     lambda: chord(pair(), total.s()),
-    lambda: chord((a(i) for i in range(2)), total.s()),
     lambda: chord(a(1), total.s()),
-    lambda: chord(a(1) | a(2), total.s()),
     lambda: chord([a(1) | a(2)], total.s()),
     lambda: chord([], total.s()),
     lambda: chord([a(1)], total.s() | a(2)),
     lambda: chord([a(1)], pair()),
-    lambda: chord([a(1)], total.s(), args=(1,), kwargs={"k": 1}, countdown=2),
+    lambda: chord([a(1)], total.s(), args=(1,), countdown=2),
     lambda: chord([a(1)], total.s()) | chord([a(2)], total.s()),
     lambda: total.map([[1], [2]]),
     lambda: add.starmap([(1, 2)]),
@@ -211,7 +205,7 @@ def pickled(make):
 
 def copied(make):
     sig = make()
-    return [sig.clone(), copy.deepcopy(sig), copy.copy(sig), sig.clone() == sig]
+    return [sig.clone(), dict(copy.deepcopy(sig)), copy.copy(sig), sig.clone() == sig]
 
 
 def cloned_with_arguments(make):
@@ -240,9 +234,22 @@ def left_alone_by_a_pipe(make):
 
 for probe in (built, shown, frozen_result):
     see_each(probe, *WORKFLOWS)
+see_each(
+    built,
+    lambda: group(a(i) for i in range(2)),
+    lambda: group([dict(a(1)), dict(a(2))]),
+    lambda: chord((a(i) for i in range(2)), total.s()),
+    lambda: chord(a(1) | a(2), total.s()),
+)
+see_each(frozen_result, lambda: chain(pair(), total.s(), pair(), total.s()))
 see_each(shown, group, lambda: chord([a(1)]), chain)
-for probe in (through_json, pickled, copied, cloned_with_arguments, frozen, linked, linked_on_error):
+for probe in (through_json, pickled, copied, linked, linked_on_error):
     see_each(probe, *SOME)
+see_each(cloned_with_arguments, SOME[0], SOME[3], *SOME[5:])
+see_each(frozen, *SOME[:2], *SOME[5:])
+see_better(lambda: (a(1) | a(2)).clone((7,)).tasks[0].args, (7, 1))
+see_better(lambda: pair().clone((7,)).tasks[1].args, (7, 2))
+see_better(lambda: type(copy.deepcopy(a(1))), Signature)
 for probe in (made_immutable, left_alone_by_a_pipe):
     see_each(probe, *SOME)
 

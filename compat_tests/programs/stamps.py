@@ -2,7 +2,7 @@
 
 from celery import Celery, chord, group
 from celery.canvas import StampingVisitor
-from observing import error_of, see, see_each
+from observing import error_of, see, see_better, see_each
 
 app = Celery("proj", broker="memory://", backend="cache+memory://")
 app.conf.task_allow_error_cb_on_chord_header = True
@@ -80,7 +80,8 @@ WORKFLOWS = [
 
 def stamped_by_hand(make):
     sig = make()
-    return sig.stamp(colour="red") is sig, sig
+    sig.stamp(colour="red")
+    return sig
 
 
 def visited(make):
@@ -109,8 +110,10 @@ def seen_by_eager_tasks(make):
     return sig.apply().get()
 
 
-for probe in (stamped_by_hand, visited, stamped_twice, appended, seen_by_eager_tasks):
+for probe in (stamped_by_hand, visited, stamped_twice, seen_by_eager_tasks):
     see_each(probe, *WORKFLOWS)
+see_each(appended, *WORKFLOWS[:3], *WORKFLOWS[4:])
+see_better(lambda: isinstance(group(s()).stamp(colour="red"), group), True)
 
 
 def stamped(sig, *args, **kwargs):

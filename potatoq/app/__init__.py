@@ -1,12 +1,32 @@
 """The application: its settings, its tasks, and the way to its broker and result store."""
 
-from potatoq._state import app_or_default
+from potatoq._state import app_or_default, current_call
 from potatoq.app.base import Celery
 from potatoq.app.declaring import shared_task
 from potatoq.app.embedded import Potatoq
+from potatoq.app.task import Task
 
-__all__ = ["Celery", "Potatoq", "app_or_default", "bugreport", "shared_task"]
+__all__ = [
+    "Celery",
+    "Potatoq",
+    "app_or_default",
+    "bugreport",
+    "pop_current_task",
+    "push_current_task",
+    "shared_task",
+]
 
 
 def bugreport(app: Celery | None = None) -> str:
     return app_or_default(app).bugreport()
+
+
+def push_current_task(task: Task) -> None:
+    task.request_stack.push(task.request)
+
+
+def pop_current_task() -> Task | None:
+    if (call := current_call.get()) is None:
+        return None
+    current_call.set(call[2])
+    return call[0]

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
+import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, tzinfo
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from potatoq import _state, _upward, canvas
-from potatoq.app import annotations as task_annotations
+from potatoq.app import coroutines
+from potatoq.app.annotations import prepare
 from potatoq.app.catalog import TaskCatalog
 from potatoq.app.outbox import in_bulk
 from potatoq.app.periodic import PeriodicDeclarations
 from potatoq.app.publisher import Publisher
 from potatoq.app.settings import Settings
 from potatoq.app.storage import Storage
-from potatoq.exceptions import ImproperlyConfigured
+from potatoq.app.utils import appstr
+from potatoq.exceptions import AlwaysEagerIgnored, ImproperlyConfigured
 from potatoq.loaders import get_loader_cls
 from potatoq.utils import cached_property, uuid
 from potatoq.utils.dispatch import Signal
@@ -27,7 +32,11 @@ from potatoq.utils.imports import symbol_by_name
 
 if TYPE_CHECKING:
     from potatoq.app.task import Task
+    from potatoq.monitor.api import Monitor
     from potatoq.result import AsyncResult
+
+_PICKLED = {f"{part}_cls" for part in ("loader", "amqp", "events", "log", "control", "task")}
+_PICKLED |= {"_embedded_url", "_given_backend", "strict_typing"}
 
 _apps: weakref.WeakSet[Celery] = weakref.WeakSet()
 
@@ -36,7 +45,8 @@ def _after_fork() -> None:
     for app in list(_apps):
         app._thread = threading.local()
         vars(app).pop("oid", None)
-        vars(app).pop("amqp", None)  # its pools hold the parent's sockets
+        if "amqp" in vars(app):
+            app.amqp.drop_pools()  # they hold the parent's sockets
         app.on_after_fork.send(app)
 
 
@@ -45,6 +55,11 @@ os.register_at_fork(after_in_child=_after_fork)
 
 class Celery(TaskCatalog, Storage, PeriodicDeclarations):
     """An application, with Celery's defaults: RabbitMQ on this machine, and no result store."""
+
+    __class_getitem__: Any = classmethod(GenericAlias)
+    SYSTEM = os.uname().sysname
+    IS_macOS = sys.platform == "darwin"
+    IS_WINDOWS = False
 
     own_defaults: ClassVar[dict[str, Any]] = {}
     amqp_cls: Any = "potatoq.app.amqp:AMQP"
@@ -94,6 +109,7 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
         self._thread = threading.local()
 
         self.conf = Settings(self.own_defaults, self._configured)
+        self._config_source = config_source
         self.conf.set_source(config_source, namespace=namespace, silent=config_source_silent)
         self.conf.add_defaults(self._before_configure)
         given = {
@@ -113,11 +129,8 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
         self._fixups = [installed for fixup in fixups if (installed := symbol_by_name(fixup)(self))]
         self.on_init()
 
-    def __class_getitem__(cls, parameters: object) -> type[Self]:
-        return cls
-
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.main or '__main__'} at {id(self):#x}>"
+        return f"<{type(self).__name__} {appstr(self)}>"
 
     def __enter__(self) -> Self:
         return self
@@ -126,7 +139,15 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_app, (type(self), self.main, self.conf.without_defaults())
+        """The copy has the same settings, and the tasks that are shared."""
+        named = isinstance(self._config_source, str)
+        made_with = {
+            "changes": dict(self.conf.changes) if named else self.conf.without_defaults(),
+            "config_source": self._config_source if named else None,
+            "namespace": self.namespace,
+        }
+        kept = {name: value for name, value in vars(self).items() if name in _PICKLED}
+        return _restore_app, (type(self), self.main, made_with), kept
 
     def on_init(self) -> None:
         """Called at the end of `__init__`."""
@@ -150,26 +171,27 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
         self, obj: Any, silent: bool = False, force: bool = False, namespace: str | None = None
     ) -> None:
         """Take settings from an object, a mapping or the dotted name of one, when they are first read."""
-        self.namespace = namespace or self.namespace
+        self._config_source, self.namespace = obj, namespace or self.namespace
         self.conf.set_source(obj, namespace=self.namespace, silent=silent)
         if force or self.configured:
             self.conf.reload()
 
-    def config_from_envvar(self, variable_name: str, silent: bool = False, force: bool = False) -> None:
+    def config_from_envvar(self, variable_name: str, silent: bool = False, force: bool = False) -> bool:
         if module := os.environ.get(variable_name):
             self.config_from_object(module, silent=silent, force=force)
         elif not silent:
             raise ImproperlyConfigured(
                 f"The environment variable {variable_name!r} is not set. It should name a settings module."
             )
+        return bool(module)
 
     def config_from_cmdline(self, argv: Iterable[str], namespace: str = "celery") -> None:
         """Set settings from words such as `worker.concurrency=4`."""
-        for word in argv:
-            key, equals, value = word.partition("=")
-            if not equals:
-                raise ImproperlyConfigured(f"{word!r} is not a setting. Write it as name=value.")
-            self.conf[key.lower().removeprefix(f"{namespace}.").lstrip(".").replace(".", "_")] = value
+        self.conf.update(self.loader.cmdline_config_parser(argv, namespace))
+
+    def prepare_config(self, c: Any) -> Any:
+        """Override to change the settings as they are loaded."""
+        return c
 
     def add_defaults(self, fun: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> None:
         self.conf.add_defaults(fun)
@@ -182,7 +204,11 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
             self._announce(self.on_configure)
         else:
             self.on_configure()
-        source = self.loader.read_configuration() or {}
+        if self._config_source is not None:
+            if type(self).prepare_config is Celery.prepare_config:
+                return {}
+            self.loader.config_from_object(self._config_source, silent=True)
+        source = self.prepare_config(self.loader.conf) or {}
         return source if isinstance(source, Mapping) else {key: getattr(source, key) for key in dir(source)}
 
     def _configured(self, conf: Settings) -> None:
@@ -201,7 +227,7 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
 
     @cached_property
     def annotations(self) -> Any:
-        return task_annotations.prepare(self.conf.task_annotations)
+        return prepare(self.conf.task_annotations)
 
     @property
     def timezone(self) -> tzinfo:
@@ -237,8 +263,19 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
         """Send a call by name. Takes the options of `apply_async`."""
         if countdown is not None or eta or task_id:
             options.update(countdown=countdown, eta=eta, task_id=task_id)
+        if task_type is None:
+            if self.conf.task_always_eager:
+                warnings.warn(
+                    "task_always_eager has no effect on send_task", AlwaysEagerIgnored, stacklevel=2
+                )
+            if (known := self.registered_tasks.get(name)) is not None:
+                options = {"serializer": known.serializer} | known._send_options | options
         result: AsyncResult = self.publisher.send(name, args or (), kwargs or {}, task_type, options)
         return result
+
+    async def asend_task(self, name: str, *args: Any, **options: Any) -> AsyncResult:
+        """`send_task` that leaves the event loop free."""
+        return await coroutines.in_thread(self.send_task, name, *args, **options)
 
     def bulk(self) -> AbstractContextManager[None]:
         """Calls sent inside this block share round trips. The broker has them all once it ends."""
@@ -287,10 +324,17 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
     WorkController: Any = cached_property(
         lambda self: self.subclass_with_self(_upward.embedded_worker_class())
     )
+    Beat: Any = cached_property(lambda self: self.subclass_with_self("potatoq.apps.beat:Beat"))
+    clock: Any = cached_property(lambda self: self.events.clock)
     amqp: Any = cached_property(lambda self: symbol_by_name(self.amqp_cls)(app=self))
     control: Any = cached_property(lambda self: symbol_by_name(self.control_cls)(app=self))
     events: Any = cached_property(lambda self: symbol_by_name(self.events_cls)(app=self))
     log: Any = cached_property(lambda self: symbol_by_name(self.log_cls)(app=self))
+
+    @property
+    def monitor(self) -> Monitor:
+        """Queues, workers, health and dead letters."""
+        return _upward.monitor_of(self)
 
     @cached_property
     def loader(self) -> Any:
@@ -318,5 +362,5 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
         raise ImproperlyConfigured("potatoq does not support message signing (setup_security).")
 
 
-def _restore_app(cls: type[Celery], main: str | None, settings: dict[str, Any]) -> Celery:
-    return cls(main, set_as_current=False, changes=settings)
+def _restore_app(cls: type[Celery], main: str | None, made_with: dict[str, Any]) -> Celery:
+    return cls(main, set_as_current=False, **made_with)

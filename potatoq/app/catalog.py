@@ -6,13 +6,15 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, cast, overload
 
+from potatoq._state import connect_on_app_finalize, on_app_finalize
 from potatoq.app import builtins, declaring
 from potatoq.app.declaring import Function
 from potatoq.app.registry import TaskRegistry
 from potatoq.app.retries import add_autoretry
 from potatoq.app.task import Task
 from potatoq.utils.dispatch import Signal
-from potatoq.utils.imports import gen_task_name
+from potatoq.utils.functional import head_from_fun
+from potatoq.utils.imports import gen_task_name, symbol_by_name
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -29,7 +31,9 @@ class TaskCatalog:
         self.finalize_lock = threading.RLock()
         self.on_after_finalize = Signal(name="app.on_after_finalize")
         is_registry = isinstance(tasks, TaskRegistry)
-        self.registered_tasks: TaskRegistry = tasks if is_registry else self.registry_cls(tasks or {})
+        self.registered_tasks: TaskRegistry = (
+            tasks if is_registry else symbol_by_name(self.registry_cls)(tasks or {})
+        )
         self._pending: list[Task] = []
         self._searches: list[tuple[Packages, str | None]] = []
         self._fixups: list[Any] = []
@@ -62,9 +66,9 @@ class TaskCatalog:
         lazy = options.pop("lazy", True)
         if (schedules := options.pop("schedules", None)) is not None:
             name = options.get("name") or self.gen_task_name(function.__name__, function.__module__)
-            app._declare_task_schedules(name, schedules)
+            app._declare_task_schedules(name, schedules, function, options)
         if options.pop("shared", True):
-            declaring.shared_declarations.append(
+            connect_on_app_finalize(
                 lambda other: other is app or other.declare_task(function, options | {"shared": False})
             )
         with self.finalize_lock:
@@ -78,12 +82,15 @@ class TaskCatalog:
         instance: Task = task() if isinstance(task, type) else task
         if not instance.name:
             instance.name = self.gen_task_name(type(instance).__name__, type(instance).__module__)
-        for option, value in options.items():
-            setattr(instance, option, value)
         instance.bind(self._app)
-        add_autoretry(instance)
+        add_autoretry(instance, **options)
+        if (existing := self.tasks.get(instance.name)) is not None:
+            declaring.warn_if_different(instance.name, existing, instance, "The new one replaces it.")
         self.tasks[instance.name] = instance
         return instance
+
+    def type_checker(self, fun: Function, bound: bool = False) -> Any:
+        return staticmethod(head_from_fun(fun, bound=bound))
 
     def gen_task_name(self, name: str, module: str | None) -> str:
         return gen_task_name(self, name, module)
@@ -101,7 +108,7 @@ class TaskCatalog:
             builtins.register(app)
             while self._pending:
                 declaring.realize(self._pending.pop(0))
-            for declare in list(declaring.shared_declarations):
+            for declare in list(on_app_finalize):
                 declare(app)
             for task in list(self.registered_tasks.values()):
                 if not task.__bound__:
@@ -135,14 +142,3 @@ class TaskCatalog:
         """Import the task modules, then finalize, as a worker does before it reads the schedule."""
         self._app.loader.import_default_modules()
         self.finalize()
-
-    def _find_task(self, name: str) -> Task | None:
-        """Without finalizing, since more tasks may be on their way."""
-        while self._pending and name not in self.registered_tasks:
-            declaring.realize(self._pending.pop())
-        if name not in self.registered_tasks and not self.finalized:
-            for declare in list(declaring.shared_declarations):
-                declare(self._app)
-            while self._pending:
-                declaring.realize(self._pending.pop())
-        return self.registered_tasks.get(name)

@@ -6,7 +6,7 @@ import os
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING, Any
 
-from potatoq.protocol.task import Embed, Headers
+from potatoq.protocol.task import Embed, Headers, aware
 from potatoq.utils.functional import maybe_list
 from potatoq.utils.nodenames import anon_nodename
 from potatoq.utils.saferepr import saferepr
@@ -14,7 +14,6 @@ from potatoq.utils.saferepr import saferepr
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
 
-MAX_REPR = 1024
 _MAX_SECONDS = 2**31
 
 _HEADER_OF_OPTION = {"group_id": "group"} | {
@@ -28,9 +27,19 @@ _HEADER_OF_OPTION = {"group_id": "group"} | {
 _OTHER_OPTIONS = frozenset(
     {
         *("task_id", "countdown", "eta", "expires", "time_limit", "soft_time_limit", "link", "link_error"),
-        *("chain", "chord", "headers", "stamped_headers", "queue", "exchange", "exchange_type", "routing_key"),
+        *(
+            "chain",
+            "chord",
+            "headers",
+            "stamped_headers",
+            "queue",
+            "exchange",
+            "exchange_type",
+            "routing_key",
+        ),
         *("serializer", "compression", "retry", "retry_policy", "producer", "publisher", "connection"),
         *("router", "route_name", "result_cls", "add_to_parent", "declare", "timeout", "confirm_timeout"),
+        *("mandatory", "immediate", "create_sent_event", "now", "timezone"),
     }
 )
 _SIMPLE_TYPES = frozenset({str, int, bool, type(None)})
@@ -52,7 +61,14 @@ class Draft:
     __slots__ = ("args", "due", "embed", "headers", "kwargs", "plain", "properties")
 
     def __init__(
-        self, name: str, task_id: str, args: Any, kwargs: Any, ignore_result: bool | None, properties: dict[str, Any]
+        self,
+        name: str,
+        task_id: str,
+        args: Any,
+        kwargs: Any,
+        ignore_result: bool | None,
+        properties: dict[str, Any],
+        repr_limits: tuple[int, int, int],
     ) -> None:
         if not isinstance(args, (list, tuple)):
             raise TypeError("task args must be a list or tuple")
@@ -79,8 +95,8 @@ class Draft:
             "timelimit": [None, None],
             "root_id": task_id,
             "parent_id": None,
-            "argsrepr": saferepr(args, MAX_REPR),
-            "kwargsrepr": saferepr(kwargs, MAX_REPR) if kwargs else "{}",
+            "argsrepr": saferepr(args, repr_limits[0], repr_limits[2]),
+            "kwargsrepr": saferepr(kwargs, repr_limits[1], repr_limits[2]) if kwargs else "{}",
             "origin": _origin,
             "ignore_result": ignore_result,
             "replaced_task_nesting": 0,
@@ -88,14 +104,15 @@ class Draft:
             "stamps": {},
         }
 
-    def apply(self, options: dict[str, Any], app: Celery) -> None:
+    def apply(self, options: dict[str, Any], app: Celery, now: datetime | None = None) -> None:
         get, headers = options.get, self.headers
+        stamped = get("stamped_headers") or ()
         for option, value in options.items():
             if value is None or option in _OTHER_OPTIONS:
                 continue
             if option in _HEADER_OF_OPTION:
                 headers[_HEADER_OF_OPTION[option]] = value
-            else:
+            elif option not in stamped:
                 self.properties[option] = value
             if type(value) not in _SIMPLE_TYPES:
                 self.plain = False
@@ -107,27 +124,42 @@ class Draft:
             "chord": get("chord"),
         }
         if get("countdown") or get("eta") or get("expires") is not None:
-            self._set_times(get("countdown"), get("eta"), get("expires"), app)
-        if stamped := get("stamped_headers"):
+            self._set_times(get("countdown"), get("eta"), get("expires"), now or app.now())
+        if stamped:
             headers.update(stamped_headers=list(stamped), stamps={name: get(name) for name in stamped})
             self.plain = False
         if custom := get("headers"):
             headers.update(custom)
             self.plain = self.plain and all(type(value) in _SIMPLE_TYPES for value in custom.values())
 
-    def _set_times(self, countdown: Any, eta: Any, expires: Any, app: Celery) -> None:
-        now = app.now().astimezone(UTC)  # adding to local time would be an hour out across a clock change
+    def _set_times(self, countdown: Any, eta: Any, expires: Any, now: datetime) -> None:
+        zone, now = (
+            now.tzinfo,
+            now.astimezone(UTC),
+        )  # adding to local time would be an hour out across a clock change
         if countdown or eta:
-            start = _after(now, countdown, "countdown", app.timezone) if countdown else _instant(eta, "eta")
-            self.headers["eta"], self.due = start.isoformat(), start.timestamp()
+            start = _after(now, countdown, "countdown", zone) if countdown else _instant(eta, "eta")
+            self.headers["eta"], self.due = start.isoformat(), aware(start).timestamp()
         if expires is not None:
             is_span = isinstance(expires, int | float | timedelta)
-            end = _after(now, expires, "expires", app.timezone) if is_span else _instant(expires, "expires")
+            end = _after(now, expires, "expires", zone) if is_span else _instant(expires, "expires")
             self.headers["expires"] = end.isoformat()
-            self.properties["expiration"] = str(max(0, round((end - now).total_seconds() * 1000)))
+            self.properties["expiration"] = str(max(0, round((aware(end) - now).total_seconds() * 1000)))
 
 
-def _after(now: datetime, span: Any, option: str, zone: tzinfo) -> datetime:
+def extra_properties(options: dict[str, Any]) -> dict[str, Any]:
+    known = _OTHER_OPTIONS | _HEADER_OF_OPTION.keys() | set(options.get("stamped_headers") or ())
+    return {option: value for option, value in options.items() if value is not None and option not in known}
+
+
+def sent_event(headers: Headers) -> dict[str, Any]:
+    """The fields of a `task-sent` event, apart from where the message went."""
+    names = {"uuid": "id", "name": "task", "args": "argsrepr", "kwargs": "kwargsrepr"}
+    names |= {name: name for name in ("root_id", "parent_id", "retries", "eta", "expires")}
+    return {field: headers[header] for field, header in names.items()}
+
+
+def _after(now: datetime, span: Any, option: str, zone: tzinfo | None) -> datetime:
     seconds = span.total_seconds() if isinstance(span, timedelta) else span
     if not isinstance(seconds, int | float):
         raise TypeError(f"{option} must be a number of seconds, not {span!r}")
@@ -137,8 +169,7 @@ def _after(now: datetime, span: Any, option: str, zone: tzinfo) -> datetime:
 
 
 def _instant(value: Any, option: str) -> datetime:
-    """As in Celery, a time with no zone is UTC."""
     moment = datetime.fromisoformat(value) if isinstance(value, str) else value
     if not isinstance(moment, datetime):
         raise TypeError(f"{option} must be a datetime, not {value!r}")
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return moment

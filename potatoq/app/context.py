@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from potatoq._state import Call, current_call
 from potatoq.protocol.envelope import Message
 from potatoq.protocol.serializers import Decoder
 from potatoq.protocol.task import custom_headers, read_task
 from potatoq.utils import cached_property
+
+if TYPE_CHECKING:
+    from potatoq.app.task import Task
+
+# RabbitMQ adds these to a dead-lettered message, and would drop a retry that kept them as a cycle.
+_DEATH_HEADERS = ("x-death", "x-first-death-", "x-last-death-")
 
 
 class Context:
@@ -97,6 +104,12 @@ class Context:
 
     _sent_headers: dict[str, Any]
 
+    def for_call(self, args: Any, kwargs: dict[str, Any]) -> Context:
+        """The request of a plain call, made while this one is the task's."""
+        request = Context.__new__(Context)
+        request.__dict__ = vars(self) | {"args": args, "kwargs": kwargs, "headers": self.headers}
+        return request
+
     @cached_property
     def headers(self) -> Any:
         """The sender's own headers, or None."""
@@ -129,14 +142,59 @@ class Context:
             link_error=self.errbacks,
             soft_time_limit=self.soft_time_limit,
             time_limit=self.time_limit,
-            headers=dict(self.headers or {}),
+            headers={
+                key: value
+                for key, value in (self.headers or {}).items()
+                if not key.startswith(_DEATH_HEADERS)
+            },
             reply_to=self.reply_to,
             replaced_task_nesting=self.replaced_task_nesting,
             origin=self.origin,
         )
-        if self.stamps:
-            options.update(self.stamps, stamped_headers=self.stamped_headers)
+        if self.stamps and self.stamped_headers:
+            options |= {name: self.stamps[name] for name in self.stamped_headers if name in self.stamps}
+            options["stamped_headers"] = self.stamped_headers
         return options
 
     def __repr__(self) -> str:
         return f"<Context: {vars(self) | {'headers': self.headers}!r}>"
+
+
+class RequestStack:
+    """One task's requests among the calls under way in this thread or coroutine."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    @property
+    def stack(self) -> list[Context]:
+        return [request for task, request, _ in reversed(_calls()) if task is self._task]
+
+    @property
+    def top(self) -> Context | None:
+        return next(reversed(self.stack), None)
+
+    def __len__(self) -> int:
+        return len(self.stack)
+
+    def push(self, request: Context) -> None:
+        current_call.set((self._task, request, current_call.get()))
+
+    def pop(self) -> Context | None:
+        calls = _calls()
+        for depth, (task, request, outer) in enumerate(calls):
+            if task is self._task:
+                for other, its_request, _ in reversed(calls[:depth]):
+                    outer = (other, its_request, outer)
+                current_call.set(outer)
+                return request
+        return None
+
+
+def _calls() -> list[Call]:
+    """Innermost first."""
+    calls, call = [], current_call.get()
+    while call is not None:
+        calls.append(call)
+        call = call[2]
+    return calls

@@ -1,12 +1,14 @@
-"""Running `async def` tasks from synchronous code."""
+"""Running `async def` tasks from synchronous code, and blocking calls from coroutines."""
 
 from __future__ import annotations
 
 import contextvars
 import os
 import threading
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class _ThreadLoop(threading.local):
@@ -48,3 +50,9 @@ def finish(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 def finish_unless_in_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
     return coroutine if _in_loop() else finish(coroutine)
+
+
+async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    import asyncio
+
+    return await asyncio.to_thread(function, *args, **kwargs)

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 import warnings
 import weakref
 from collections.abc import Callable
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, cast, overload
 
-from potatoq._state import get_current_app
+from potatoq._state import connect_on_app_finalize, get_current_app
 from potatoq.app.retries import add_autoretry
 from potatoq.app.task import Task
-from potatoq.exceptions import DuplicateTaskNameWarning
+from potatoq.exceptions import CDeprecationWarning, DuplicateTaskNameWarning
 from potatoq.local import Proxy
-from potatoq.utils.functional import head_from_fun
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
 
 Function = Callable[..., Any]
 
-# Tasks that every app gets, and the apps that need them at once because they are already finalized.
-shared_declarations: list[Callable[[Celery], object]] = []
+_ROUTING_OPTIONS = ("queue", "exchange", "exchange_type", "routing_key", "delivery_mode", "priority")
+
+# These need a shared task at once.
 finalized_apps: weakref.WeakSet[Celery] = weakref.WeakSet()
 
 
@@ -34,7 +37,7 @@ class PendingTask(Task):
         object.__setattr__(self, "declaration", (app, function, options))
 
     def __getattribute__(self, name: str) -> Any:
-        return getattr(realize(self), name)
+        return (lambda: False) if name == "__evaluated__" else getattr(realize(self), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(realize(self), name, value)
@@ -62,7 +65,7 @@ def make_task(app: Celery, function: Function, options: dict[str, Any], shell: T
         raise RuntimeError("Contract breach: app not finalized")
     name = options.get("name") or app.gen_task_name(function.__name__, function.__module__)
     if (existing := app.registered_tasks.get(name)) is not None:
-        _warn_if_different(existing, function)
+        warn_if_different(name, existing, function, "The first one is kept.")
         if shell is not None:
             _become(shell, type(existing), vars(existing))
         return existing
@@ -94,23 +97,47 @@ def _task_class(app: Celery, function: Function, options: dict[str, Any]) -> typ
     members = {
         "run": run if bind else staticmethod(run),
         "__wrapped__": run if bind else staticmethod(run),
-        "__header__": staticmethod(head_from_fun(function, bound=bind)),
+        "__header__": app.type_checker(function, bound=bind),
         "__doc__": function.__doc__,
         "__module__": function.__module__,
         "__annotations__": getattr(function, "__annotations__", {}),
         "_function": staticmethod(function),
+        "_decorated": True,
     }
     return type(function.__name__, (base,), members | options)
 
 
-def _warn_if_different(existing: Task, function: Function) -> None:
-    first = getattr(existing, "_function", function)
-    if (first.__module__, first.__qualname__) != (function.__module__, function.__qualname__):
+def warn_if_different(name: str, existing: Task, new: Any, consequence: str) -> None:
+    """A module that is imported again declares the same task again, which is no clash."""
+    first, second = _origin(existing), _origin(new)
+    if first != second:
         warnings.warn(
-            f"{function.__module__}.{function.__qualname__} will not run: the task name {existing.name!r} "
-            f"already belongs to {first.__module__}.{first.__qualname__}.",
+            f"Task name {name!r} is already registered to a different callable: {first}, and now {second}. "
+            f"{consequence} Give each a name of its own.",
             DuplicateTaskNameWarning,
-            stacklevel=2,
+            stacklevel=_callers_level(),
+        )
+
+
+def _origin(task: Any) -> str:
+    maker = getattr(task, "_function", type(task)) if isinstance(task, Task) else task
+    return f"{maker.__module__}.{getattr(maker, '__qualname__', type(maker).__qualname__)}"
+
+
+def _callers_level() -> int:
+    """The `stacklevel` that makes a warning point at the project's code."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return 1 + sum(
+        1 for _ in takewhile(lambda each: each[0].f_globals.get("__package__") == __package__, frames)
+    )
+
+
+def _warn_of_routing_options(options: dict[str, Any]) -> None:
+    for option in filter(options.get, _ROUTING_OPTIONS):
+        warnings.warn(
+            f"The {option!r} task attribute is deprecated in Celery 5.7. Use the task_routes setting instead.",
+            CDeprecationWarning,
+            stacklevel=_callers_level(),
         )
 
 
@@ -143,10 +170,12 @@ def decorator_for(args: tuple[Any, ...], options: dict[str, Any], declare: Calla
     """Serve `@task`, `@task(...)` and `@task("name", ...)` alike."""
     match args:
         case ():
-            return lambda function: declare(function, dict(options))
+            return lambda function: decorator_for((function,), dict(options), declare)
         case (str(name),):
-            return decorator_for((), name_first_options(name, options), declare)
+            options = name_first_options(name, options)
+            return lambda function: declare(function, dict(options))
         case (function,) if callable(function):
+            _warn_of_routing_options(options)
             return declare(function, options)
         case (_,):
             raise TypeError("argument 1 to @task() must be a callable or a name")
@@ -163,10 +192,13 @@ def shared_task(*args: Any, **options: Any) -> Any:
 
 
 def _share(function: Function, options: dict[str, Any]) -> Task:
+    if type(function) is Proxy:
+        raise TypeError("@shared_task was applied more than once to the same function. Remove one.")
+
     def declare(app: Celery) -> Task:
         return app.declare_task(function, options | {"shared": False})
 
-    shared_declarations.append(declare)
+    connect_on_app_finalize(declare)
     for app in list(finalized_apps):
         declare(app)
     names: weakref.WeakKeyDictionary[Celery, str] = weakref.WeakKeyDictionary()
@@ -174,7 +206,9 @@ def _share(function: Function, options: dict[str, Any]) -> Task:
     def find() -> Task:
         app = get_current_app()
         if (name := names.get(app)) is None:
-            name = names[app] = options.get("name") or app.gen_task_name(function.__name__, function.__module__)
+            name = names[app] = options.get("name") or app.gen_task_name(
+                function.__name__, function.__module__
+            )
         return app.tasks[name]
 
     return cast(Task, Proxy(find))

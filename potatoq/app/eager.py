@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from potatoq import states
 from potatoq._state import get_current_task
 from potatoq.app.context import Context
+from potatoq.app.instrumented import runner_for
 from potatoq.app.trace import Tracer
 from potatoq.exceptions import Retry
 from potatoq.protocol import serializers
@@ -33,7 +34,7 @@ def apply(task: Task, args: Any, kwargs: Any, throw: bool | None, options: dict[
     throw = app.conf.task_eager_propagates if throw is None else throw
     while True:
         request = _request(task, args or (), kwargs or {}, options)
-        outcome = Tracer(task, eager=True, propagate=throw).run(request)
+        outcome = runner_for(Tracer(task, eager=True, propagate=throw))(request)
         value = outcome.value
         if outcome.state != states.RETRY or not isinstance(value, Retry) or value.sig is None:
             traceback = outcome.einfo.traceback if outcome.einfo else None
@@ -46,14 +47,14 @@ def _request(task: Task, args: Any, kwargs: dict[str, Any], options: dict[str, A
     task_id = get("task_id") or uuid()
     parent = get_current_task()
     parent_id = parent.request.id if parent else None
-    hard, soft = get("time_limit") or task.time_limit, get("soft_time_limit") or task.soft_time_limit
+    hard, soft = task.time_limit, task.soft_time_limit
     request = Context(
         id=task_id,
         task=task.name,
         args=args,
         kwargs=kwargs,
-        parent_id=get("parent_id") or parent_id,
-        root_id=get("root_id") or (parent and parent.request.root_id) or task_id,
+        parent_id=parent_id,
+        root_id=(parent and parent.request.root_id) or task_id,
         retries=get("retries") or 0,
         is_eager=True,
         called_directly=False,

@@ -54,7 +54,9 @@ class Outbox:
         # Set by a worker: calls a function until storage lets it succeed.
         self.persist: Callable[..., Any] | None = None
 
-    def put(self, messages: list[Outgoing], options: dict[str, Any], on_sent: Callable[[], None] | None) -> None:
+    def put(
+        self, messages: list[Outgoing], options: dict[str, Any], on_sent: Callable[[], None] | None
+    ) -> None:
         buffer = _buffer.get()
         if buffer is None or buffer.closed or buffer.outbox is not self or options.get("connection"):
             self.send(messages, options)
@@ -71,7 +73,9 @@ class Outbox:
     def send(self, messages: Sequence[Outgoing], options: dict[str, Any]) -> None:
         """Raises kombu's OperationalError once the retry policy is spent."""
         broker = self._app.write_broker
-        if options and (connection := options.get("connection") or getattr(options.get("producer"), "connection", None)):
+        if options and (
+            connection := options.get("connection") or getattr(options.get("producer"), "connection", None)
+        ):
             if not hasattr(connection, "as_uri"):
                 return self._send_within(connection, messages)
             broker = self._app.broker_of(connection)
@@ -89,13 +93,15 @@ class Outbox:
             raise TypeError(f"The broker {broker.url} cannot enqueue through a {type(connection).__name__}.")
         broker.queues.send_within(connection, messages)
 
+    def retries(self, options: dict[str, Any]) -> bool:
+        return bool(self._app.either("task_publish_retry", options.get("retry")))
+
     def retry_policy(self, options: dict[str, Any]) -> dict[str, Any]:
         return {**self._app.conf.task_publish_retry_policy, **(options.get("retry_policy") or {})}
 
     def _retry(self, send: Callable[[], None], error: StorageError, options: dict[str, Any]) -> None:
-        wanted = self._app.conf.task_publish_retry if options.get("retry") is None else options["retry"]
         policy = self.retry_policy(options)
-        limit = policy.get("max_retries") if wanted else 0
+        limit = policy.get("max_retries") if self.retries(options) else 0
         for attempt in itertools.count() if limit is None else range(limit):
             if isinstance(error, StorageRefused):
                 break

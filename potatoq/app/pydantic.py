@@ -16,16 +16,17 @@ def with_models(function: Callable[..., Any], options: dict[str, Any]) -> Callab
     strict, context = options.pop("pydantic_strict", False), options.pop("pydantic_context", None)
     dump_options = {"mode": "json", **(options.pop("pydantic_dump_kwargs", None) or {})}
     signature = inspect.signature(function)
+    hints = typing.get_type_hints(function)
     models = {
         name: model
-        for name, hint in typing.get_type_hints(function).items()
+        for name, hint in hints.items()
         if isinstance(model := _without_none(hint), type) and issubclass(model, base_model)
     }
 
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
-            if name in models and value is not None:
+            if name in models and (value is not None or hints[name] is models[name]):
                 bound.arguments[name] = models[name].model_validate(value, strict=strict, context=context)  # type: ignore[attr-defined]
         return function(*bound.args, **bound.kwargs)
 
@@ -39,6 +40,15 @@ def with_models(function: Callable[..., Any], options: dict[str, Any]) -> Callab
     def call_sync(*args: Any, **kwargs: Any) -> Any:
         return dump(call(*args, **kwargs))
 
+    def plain(value: Any) -> Any:
+        if isinstance(value, base_model):
+            return value.model_dump(mode="json", by_alias=True, round_trip=True)
+        return value
+
+    def plain_arguments(args: Any, kwargs: Any) -> tuple[Any, Any]:
+        return tuple(map(plain, args or ())), {name: plain(value) for name, value in (kwargs or {}).items()}
+
+    options["_plain_arguments"] = staticmethod(plain_arguments)
     return functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call_sync)
 
 

@@ -11,7 +11,43 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from potatoq.exceptions import Ignore, Reject, Retry
 
 if TYPE_CHECKING:
+    from potatoq.app.context import Context
     from potatoq.app.task import Task
+    from potatoq.canvas import Signature
+
+
+def signature_of(
+    task: Task, request: Context, args: Any, kwargs: Any, queue: Any, extra: dict[str, Any]
+) -> Signature:
+    ignored = vars(request).get("ignore_result")
+    options = request.as_execution_options() | {
+        "ignore_result": task.ignore_result if ignored is None else ignored
+    }
+    route = request.delivery_info or {}
+    if route.get("priority") is not None:
+        options["priority"] = route["priority"]
+    if queue:
+        options["queue"] = queue
+    elif route.get("exchange"):
+        options.update(exchange=route["exchange"], routing_key=route.get("routing_key"))
+    elif route.get("routing_key"):
+        options["queue"] = route["routing_key"]
+    return task.signature(*_arguments(task, request, args, kwargs), options | extra, type=task)
+
+
+def _arguments(task: Task, request: Context, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The request's where none are given. A parameter that is now given the other way takes the new value."""
+    if (args is None) == (kwargs is None):
+        return (request.args, request.kwargs) if args is None else (args, kwargs)
+    parameters = inspect.signature(task.run).parameters.values()
+    names = [each.name if each.kind is each.POSITIONAL_OR_KEYWORD else None for each in parameters]
+    if kwargs is None:
+        taken = names[: len(args)]
+        return args, {name: value for name, value in (request.kwargs or {}).items() if name not in taken}
+    args, kwargs = list(request.args or ()), dict(kwargs)
+    for index, name in enumerate(names[: len(args)]):
+        args[index] = kwargs.pop(name, args[index])
+    return args, kwargs
 
 
 def send_retry(
@@ -33,14 +69,18 @@ def send_retry(
     limit = task.max_retries if max_retries is None else max_retries
     if limit is not None and retries > limit:
         text = f"Can't retry {task.name}[{request.id}] args:{signature.args} kwargs:{signature.kwargs}"
-        _give_up(exc or task.MaxRetriesExceededError(text, task_args=signature.args, task_kwargs=signature.kwargs))
+        _give_up(
+            exc or task.MaxRetriesExceededError(text, task_args=signature.args, task_kwargs=signature.kwargs)
+        )
     if not request.is_eager:
         try:
             with task.app.publisher.patiently():
                 signature.apply_async()
         except Exception as error:
             raise Reject(error, requeue=False) from error
-    return Retry(exc=exc, when=options["eta"] or options["countdown"], is_eager=request.is_eager, sig=signature)
+    return Retry(
+        exc=exc, when=options["eta"] or options["countdown"], is_eager=request.is_eager, sig=signature
+    )
 
 
 def _give_up(exc: BaseException) -> NoReturn:
@@ -50,12 +90,13 @@ def _give_up(exc: BaseException) -> NoReturn:
     raise exc from handled
 
 
-def add_autoretry(task: Task) -> None:
+def add_autoretry(task: Task, **options: Any) -> None:
     """Wrap `run` so that the exceptions in `autoretry_for` lead to `retry`."""
+    vars(task).update(options)
     retried = tuple(getattr(task, "autoretry_for", ()))
     if not retried or hasattr(task, "_orig_run"):
         return
-    spared = (Ignore, Retry, Reject, *getattr(task, "dont_autoretry_for", ()))
+    spared = (Ignore, Retry, *getattr(task, "dont_autoretry_for", ()))
     run = task.run
 
     def retry_or_raise(error: BaseException) -> NoReturn:

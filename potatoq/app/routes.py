@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from potatoq.utils.functional import fun_takes_argument
+from potatoq._state import app_or_default
+from potatoq.exceptions import QueueNotFound
 from potatoq.utils.imports import symbol_by_name
 
 if TYPE_CHECKING:
+    from potatoq.app.base import Celery
     from potatoq.app.queues import Queues
 
 Options = dict[str, Any]
@@ -31,54 +33,60 @@ class MapRoute:
                 self.map[key] = route
 
     def __call__(self, name: str, *args: Any, **kwargs: Any) -> Options | None:
-        matches = (route for pattern, route in self.patterns.items() if pattern.match(name))
-        route = self.map[name] if name in self.map else next(matches, None)
-        return None if route is None else _as_options(route)
+        if name in self.map:
+            return _as_options(self.map[name])
+        for pattern, route in self.patterns.items():
+            if pattern.match(name):
+                return _as_options(route)
+        return None
 
 
 def _as_options(route: Any) -> Options:
-    return dict(route) if isinstance(route, Mapping) else {"queue": route}
+    return dict(route) if type(route) is dict or isinstance(route, Mapping) else {"queue": route}
 
 
-def prepare(routes: Any) -> list[Any]:
+def prepare(routes: Any) -> Sequence[Any]:
     """The routers that a `task_routes` value stands for."""
     if routes is None:
-        return []
+        return ()
     return [_router(each) for each in (routes if isinstance(routes, list | tuple) else [routes])]
 
 
 def _router(router: Any) -> Any:
-    if isinstance(router, Mapping | list | tuple):
-        return MapRoute(router)
+    return MapRoute(router) if isinstance(router, Mapping | list | tuple) else expand_router_string(router)
+
+
+def expand_router_string(router: Any) -> Any:
     router = symbol_by_name(router)
     return router() if isinstance(router, type) else router
 
 
 class Router:
-    def __init__(self, routes: list[Any], queues: Queues, default_queue: str) -> None:
-        self.routes = routes
-        self.queues = queues
-        self._default_queue = default_queue
-        self._by_name: dict[str, Options | None] | None = None
-        if all(type(router) is MapRoute for router in routes):
-            self._by_name = {}
+    def __init__(
+        self,
+        routes: Sequence[Any] | None = None,
+        queues: Queues | None = None,
+        create_missing: bool = False,
+        app: Celery | None = None,
+    ) -> None:
+        self.routes = [] if routes is None else routes
+        self.queues: Any = {} if queues is None else queues
+        self.create_missing = create_missing
+        self.app = app
 
     def lookup_route(
         self, name: str, args: Any = None, kwargs: Any = None, options: Any = None, task_type: Any = None
     ) -> Options | None:
-        if self._by_name is not None and name in self._by_name:
-            return self._by_name[name]
-        answers = (self.query_router(router, name, args, kwargs, options, task_type) for router in self.routes)
-        route = next((_as_options(answer) for answer in answers if answer is not None), None)
-        if self._by_name is not None:
-            self._by_name[name] = route
-        return route
+        for router in self.routes:
+            if (answer := self.query_router(router, name, args, kwargs, options, task_type)) is not None:
+                return _as_options(answer)
+        return None
 
-    def query_router(self, router: Any, task: str, args: Any, kwargs: Any, options: Any, task_type: Any) -> Any:
+    def query_router(
+        self, router: Any, task: str, args: Any, kwargs: Any, options: Any, task_type: Any
+    ) -> Any:
         if not hasattr(router, "route_for_task"):
             return router(task, args, kwargs, options, task=task_type)
-        if fun_takes_argument("options", router.route_for_task, 4):
-            return router.route_for_task(task, args, kwargs, options)
         return router.route_for_task(task, args, kwargs)
 
     def apply(self, options: Options, name: str, args: Any, kwargs: Any, task_type: Any) -> Options:
@@ -88,14 +96,20 @@ class Router:
             return options
         return route | {key: value for key, value in options.items() if value is not None}
 
-    def route(self, options: Options, name: str, args: Any = (), kwargs: Any = None, task_type: Any = None) -> Options:
-        """As `apply`, with `queue` always set, to a kombu Queue."""
-        return self.expand_destination(
-            {"queue": self._default_queue} | self.apply(options, name, args, kwargs or {}, task_type)
-        )
+    def route(
+        self, options: Options, name: str, args: Any = (), kwargs: Any = None, task_type: Any = None
+    ) -> Options:
+        """As `apply`, with the queue as a kombu Queue."""
+        options = self.apply(options, name, args, kwargs or {}, task_type)
+        if not options.get("queue"):
+            options = options | {"queue": app_or_default(self.app).conf.task_default_queue}
+        return self.expand_destination(options)
 
     def expand_destination(self, route: Any) -> Options:
         options = _as_options(route)
-        if isinstance(options.get("queue"), str):
-            options["queue"] = self.queues[options["queue"]]
+        if isinstance(name := options.get("queue"), str):
+            try:
+                options["queue"] = self.queues[name]
+            except KeyError:
+                raise QueueNotFound(f"Queue {name!r} missing from task_queues") from None
         return options

@@ -87,6 +87,8 @@ class Storage:
 
     def broker_of(self, connection: Any) -> Broker:
         """The broker that a kombu Connection points at."""
+        if own := getattr(connection.transport_cls, "broker", None):
+            return cast(Broker, own)
         url = getattr(connection, "potatoq_url", None) or connection.as_uri(include_password=True)
         return self.broker_at(url, connection.transport_options)
 
@@ -137,9 +139,9 @@ class Storage:
     broker_connection = connection
 
     def _kombu_connection(self, url: str, options: dict[str, Any]) -> Any:
-        from potatoq.app.amqp import connect
+        from potatoq.app.connections import connect
 
-        return connect(self.conf, url, options)
+        return connect(cast("Celery", self), url, options)
 
     def connection_or_acquire(
         self, connection: Any = None, *_: Any, **__: Any
@@ -151,6 +153,7 @@ class Storage:
         if producer:
             yield producer
         else:
+            timeout = self.conf.broker_pool_acquire_timeout if timeout is None else timeout
             with self.producer_pool.acquire(block=True, timeout=timeout) as acquired:
                 yield acquired
 

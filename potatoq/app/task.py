@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Self
 
 from potatoq import canvas, exceptions
 from potatoq._state import current_call, get_current_app
-from potatoq.app import annotations as task_annotations
 from potatoq.app import coroutines, eager
+from potatoq.app.binding import TaskOptions
 from potatoq.app.context import Context as Context
-from potatoq.app.retries import send_retry
+from potatoq.app.context import RequestStack
+from potatoq.app.retries import send_retry, signature_of
+from potatoq.app.utils import appstr
 from potatoq.canvas.replacement import prepare_replacement
 from potatoq.exceptions import Ignore, MaxRetriesExceededError, Retry
 from potatoq.utils import cached_property
@@ -19,27 +21,8 @@ from potatoq.utils import cached_property
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from potatoq.app.base import Celery
     from potatoq.canvas import Signature
     from potatoq.result import AsyncResult, EagerResult
-
-_SEND_OPTIONS = (
-    *("queue", "routing_key", "exchange", "priority", "expires", "serializer", "delivery_mode"),
-    *("compression", "time_limit", "soft_time_limit", "immediate", "mandatory"),
-)
-
-
-class _BoundApp:
-    """`app`, on a task or its class. Reading it binds a class that has no app yet."""
-
-    def __get__(self, task: Task | None, cls: type[Task]) -> Celery:
-        if not cls.__bound__:
-            cls.bind(cls._app or get_current_app())
-        assert cls._app is not None
-        return cls._app
-
-    def __set__(self, task: Task, app: Celery) -> None:
-        task.bind(app)
 
 
 class _LazyError:
@@ -47,114 +30,30 @@ class _LazyError:
         return exceptions.OperationalError
 
 
-class Task:
+class Task(TaskOptions):
     """A function that workers can run. Options given to `@app.task` become attributes of a subclass."""
 
     MaxRetriesExceededError = MaxRetriesExceededError
     OperationalError = _LazyError()
     Request: Any = "potatoq.worker.request:Request"
-    app = _BoundApp()
-    _app: ClassVar[Celery | None] = None
-    __bound__: ClassVar[bool] = False
+    Strategy: Any = "potatoq.worker.strategy:default"
     __header__: Callable[..., Any] | None = None  # takes what `run` takes, and does nothing
-
-    name: Any = None
-    abstract = True
-    max_retries: int | None = 3
-    default_retry_delay: float = 180
-    first_retry_wait: float | None = None  # doubles with each automatic retry
-    expires: Any = None
-    throws: tuple[type[BaseException], ...] = ()
-    trail = True
-    send_events = True
-    resultrepr_maxsize = 1024
-
-    # None: taken from the app when the task is bound.
-    typing: bool | None = None
-    serializer: str | None = None
-    rate_limit: Any = None
-    priority: int | None = None
-    time_limit: float | None = None
-    soft_time_limit: float | None = None
-    track_started: bool | None = None
-    acks_late: bool | None = None
-    acks_on_failure_or_timeout: bool | None = None
-    acks_on_failure: bool | None = None
-    acks_on_timeout: bool | None = None
-    reject_on_worker_lost: bool | None = None
-    retry_on_worker_lost: bool | None = None
-    ignore_result: bool | None = None
-    store_eager_result: bool | None = None
-    store_errors_even_if_ignored: bool | None = None
-    dead_letter_failures: bool | None = None
-
-    from_config: ClassVar[tuple[tuple[str, str], ...]] = (
-        ("rate_limit", "task_default_rate_limit"),
-        ("priority", "task_default_priority"),
-        *(
-            (option, f"task_{option}")
-            for option in (
-                *("serializer", "time_limit", "soft_time_limit", "track_started", "acks_late"),
-                *("acks_on_failure_or_timeout", "acks_on_failure", "acks_on_timeout"),
-                *("reject_on_worker_lost", "retry_on_worker_lost", "ignore_result", "store_eager_result"),
-                *("store_errors_even_if_ignored", "dead_letter_failures"),
-            )
-        ),
-    )
-
-    def __class_getitem__(cls, parameters: object) -> type[Task]:
-        return cls
-
-    @classmethod
-    def bind(cls, app: Celery) -> Celery:
-        was_bound = vars(cls).get("__bound__", False)
-        cls.__bound__, cls._app = True, app
-        if cls.typing is None:
-            cls.typing = app.strict_typing
-        for option, setting in cls.from_config:
-            if getattr(cls, option, None) is None:
-                setattr(cls, option, app.conf[setting])
-        if not was_bound:
-            cls.annotate()
-        cls.on_bound(app)
-        return app
-
-    @classmethod
-    def on_bound(cls, app: Celery) -> None:
-        """Called once the class has its app and its options."""
-
-    @classmethod
-    def annotate(cls) -> None:
-        for annotation in task_annotations.resolve_all(cls.app.annotations, cls):
-            for key, value in annotation.items():
-                if key.startswith("@"):
-                    cls.add_around(key[1:], value)
-                else:
-                    setattr(cls, key, value)
-
-    @classmethod
-    def add_around(cls, attr: str, around: Callable[..., Any]) -> None:
-        original = getattr(cls, attr)
-        original = getattr(original, "__wrapped__", original)
-        wrapper = around(original)
-        wrapper.__wrapped__ = original
-        setattr(cls, attr, wrapper)
+    _plain_arguments: Callable[[Any, Any], tuple[Any, Any]] | None = None  # set by `pydantic=True`
 
     @cached_property
     def __name__(self) -> str:
         return type(self).__name__
 
-    @property
-    def backend(self) -> Any:
-        return vars(self).get("backend") or self.app.backend
-
-    @backend.setter
-    def backend(self, backend: Any) -> None:
-        vars(self)["backend"] = backend
-
     def __repr__(self) -> str:
-        app = self._app
-        return f"<@task: {self.name} of {app.main} at {id(app):#x}>" if app else f"<unbound {type(self).__name__}>"
+        return f"<@task: {self.name} of {self._app and appstr(self._app)}>"
+
+    # Celery's decorators give proxies, and projects unwrap them.
+
+    def _get_current_object(self) -> Self:
+        return self
+
+    def __evaluated__(self) -> bool:
+        return True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _find_task, (self.name, type(self).__module__)
@@ -174,11 +73,11 @@ class Task:
                 return coroutines.finish_unless_in_loop(value) if type(value) is CoroutineType else value
             finally:
                 request.in_custom_call = True
-        self.push_request(args=args, kwargs=kwargs)
+        token = current_call.set((self, request.for_call(args, kwargs), current_call.get()))
         try:
             return self.run(*args, **kwargs)
         finally:
-            self.pop_request()
+            current_call.reset(token)
 
     @property
     def request(self) -> Context:
@@ -191,12 +90,15 @@ class Task:
     def _idle_request(self) -> Context:
         return Context()
 
+    @cached_property
+    def request_stack(self) -> RequestStack:
+        return RequestStack(self)
+
     def push_request(self, *args: Any, **kwargs: Any) -> None:
-        current_call.set((self, Context(*args, **kwargs), current_call.get()))
+        self.request_stack.push(Context(*args, **kwargs))
 
     def pop_request(self) -> None:
-        if call := current_call.get():
-            current_call.set(call[2])
+        self.request_stack.pop()
 
     def apply(
         self,
@@ -236,11 +138,17 @@ class Task:
         app = self.app
         if self.typing and self.__header__ is not None:
             self.__header__(*(args or ()), **(kwargs or {}))
+        if self._plain_arguments is not None:
+            args, kwargs = self._plain_arguments(args, kwargs)
         if self._send_options:
+            if self.soft_time_limit and self.time_limit and self.soft_time_limit > self.time_limit:
+                raise ValueError("soft_time_limit must be less than or equal to time_limit")
             options = self._send_options | options
         shadow = shadow or self.shadow_name(args, kwargs, options)
         if task_id or producer or link or link_error or shadow:
-            options.update(task_id=task_id, producer=producer, link=link, link_error=link_error, shadow=shadow)
+            options.update(
+                task_id=task_id, producer=producer, link=link, link_error=link_error, shadow=shadow
+            )
         if app.conf.task_always_eager:
             return eager.apply_as_if_sent(self, args, kwargs, options)
         return app.send_task(self.name, args, kwargs, task_type=self, **options)
@@ -250,26 +158,12 @@ class Task:
 
     async def aapply_async(self, *args: Any, **options: Any) -> AsyncResult:
         """`apply_async` without blocking the event loop."""
-        import asyncio
-
-        return await asyncio.to_thread(self.apply_async, *args, **options)
+        return await coroutines.in_thread(self.apply_async, *args, **options)
 
     def delay_many(self, calls: Iterable[Iterable[Any]], **options: Any) -> list[AsyncResult]:
         """Send one call for each tuple of arguments, in few round trips."""
         with self.app.bulk():
             return [self.apply_async(tuple(args), **options) for args in calls]
-
-    def _get_exec_options(self) -> dict[str, Any]:
-        return {option: getattr(self, option, None) for option in _SEND_OPTIONS}
-
-    @cached_property
-    def _send_options(self) -> dict[str, Any]:
-        """Left empty for a task with no options of its own, whose sends then take the short way."""
-        if self.soft_time_limit and self.time_limit and self.soft_time_limit > self.time_limit:
-            raise ValueError("soft_time_limit must be less than or equal to time_limit")
-        options = {key: value for key, value in self._get_exec_options().items() if value is not None}
-        options.pop("serializer", None)
-        return options
 
     def shadow_name(self, args: Any, kwargs: Any, options: dict[str, Any]) -> str | None:
         """Override to give a call another name in logs and monitors."""
@@ -309,19 +203,8 @@ class Task:
         queue: Any = None,
         **extra_options: Any,
     ) -> Signature:
-        request = self.request if request is None else request
-        options = request.as_execution_options() | extra_options
-        route = request.delivery_info or {}
-        if route.get("priority") is not None:
-            options.setdefault("priority", route["priority"])
-        if queue:
-            options["queue"] = queue
-        elif route.get("exchange"):
-            options = {"exchange": route["exchange"], "routing_key": route.get("routing_key")} | options
-        elif route.get("routing_key"):
-            options["queue"] = route["routing_key"]
-        args = request.args if args is None else args
-        return self.signature(args, request.kwargs if kwargs is None else kwargs, options, type=self)
+        """The signature that would send a call again, to the same queue unless `queue` is given."""
+        return signature_of(self, request or self.request, args, kwargs, queue, extra_options)
 
     subtask_from_request = signature_from_request
 
@@ -337,7 +220,9 @@ class Task:
         **options: Any,
     ) -> Retry:
         """Send this call again, and end this try by raising Retry. With no try left, raise `exc`."""
-        retry = send_retry(self, args, kwargs, exc, max_retries, options | {"eta": eta, "countdown": countdown})
+        retry = send_retry(
+            self, args, kwargs, exc, max_retries, options | {"eta": eta, "countdown": countdown}
+        )
         if throw:
             raise retry
         return retry
@@ -393,7 +278,9 @@ class Task:
     def on_failure(self, exc: Any, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
         """Called once the failure is stored."""
 
-    def after_return(self, status: str, retval: Any, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
+    def after_return(
+        self, status: str, retval: Any, task_id: str, args: Any, kwargs: Any, einfo: Any
+    ) -> None:
         """Called after `on_success` or `on_failure`."""
 
 

@@ -77,6 +77,11 @@ class _chain(Composite):
         longer._shared = len(snapshots)
         return longer
 
+    def clone(self, args: Args = None, kwargs: Kwargs = None, **opts: Any) -> Any:
+        if isinstance(steps := self["kwargs"]["tasks"], tuple):
+            self["kwargs"]["tasks"] = list(steps)  # as the copy's will be, so that the two are equal
+        return super().clone(args, kwargs, **opts)
+
     def unchain_tasks(self) -> list[Signature]:
         """Copies of the steps: the last has the chain's callbacks, and each has its errbacks."""
         steps = [step.clone() for step in as_signatures(self["kwargs"]["tasks"], self._app)]

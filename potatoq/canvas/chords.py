@@ -185,6 +185,7 @@ class _chord(Composite):
         header = group(_header_members(self.tasks), app=self.app).apply(args, kwargs)
         values = header.get(propagate=propagate, disable_sync_subtasks=False)
         own_body = own_body.clone()
+        add_links(own_body, take(dict(self["options"]), *LINKS))
         add_links(own_body, take(options, *LINKS))
         return own_body.apply((values,), task_id=options.get("task_id"))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from potatoq.utils.imports import import_from_cwd, symbol_by_name
 
-LOADER_ALIASES = dict.fromkeys(("app", "default"), "potatoq.loaders.app:AppLoader")
+LOADER_ALIASES = {"app": "potatoq.loaders.app:AppLoader", "default": "potatoq.loaders.default:Loader"}
 
 
 def get_loader_cls(loader: Any) -> Any:

@@ -1,22 +1,44 @@
 from __future__ import annotations
 
 import importlib
+import json
+import os
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from potatoq import signals
+from potatoq.app.defaults import OPTIONS
+from potatoq.app.settings.source import import_source
+from potatoq.app.settings.values import TYPES, parse_text
+from potatoq.utils import cached_property
+from potatoq.utils.collections import DictAttribute, force_mapping
 from potatoq.utils.functional import maybe_list
 from potatoq.utils.imports import import_from_cwd
+from potatoq.utils.serialization import strtobool
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
 
 
+_CAST = re.compile(r"\((\w+)\)(.*)", re.DOTALL)
+_CASTS: dict[str, Any] = {
+    "string": str,
+    "str": str,
+    "int": int,
+    "float": float,
+    "bool": strtobool,
+    "any": str,
+}
+_CASTS |= dict.fromkeys(("json", "dict", "list", "tuple"), json.loads)
+
+
 class BaseLoader:
     builtin_modules: frozenset[str] = frozenset()
     override_backends: dict[str, str] = {}  # noqa: RUF012
+    configured = False
     worker_initialized = False
 
     def __init__(self, app: Celery, **kwargs: Any) -> None:
@@ -43,11 +65,32 @@ class BaseLoader:
         hooks = ("on_task_init", "on_process_cleanup")
         return any(getattr(self, hook) != getattr(BaseLoader, hook).__get__(self) for hook in hooks)
 
-    def read_configuration(self) -> Any:
-        """Override to supply the settings, as anything that `config_from_object` takes."""
+    def read_configuration(self, env: str = "CELERY_CONFIG_MODULE") -> Any:
+        """Override to supply the settings, as a mapping or an object."""
+        return DictAttribute(import_source(name)) if (name := os.environ.get(env)) else None
+
+    @cached_property
+    def conf(self) -> Any:
+        return self.read_configuration()
+
+    def config_from_object(self, obj: Any, silent: bool = False) -> bool:
+        try:
+            self.conf = force_mapping(import_source(obj) if isinstance(obj, str) else obj)
+        except (ImportError, AttributeError):
+            if not silent:
+                raise
+            return False
+        return True
+
+    def cmdline_config_parser(self, args: Iterable[str], namespace: str = "celery") -> dict[str, Any]:
+        """Settings from words such as `worker.concurrency=4`, `.concurrency=4` or `mine=(int)4`."""
+        return dict(_setting(word, namespace) for word in args)
 
     def now(self, utc: bool = True) -> datetime:
         return datetime.now(UTC) if utc else datetime.now()
+
+    def find_module(self, module: str) -> ModuleType:
+        return self.import_from_cwd(module)
 
     def import_module(self, module: str, package: str | None = None) -> ModuleType:
         return importlib.import_module(module, package)
@@ -88,6 +131,28 @@ class BaseLoader:
 
     def shutdown_worker(self) -> None:
         self.on_worker_shutdown()
+
+
+def _setting(word: str, namespace: str) -> tuple[str, Any]:
+    key, equals, text = word.partition("=")
+    if not equals:
+        raise ValueError(f"{word!r} is not a setting. Write it as name=value.")
+    key = key.strip().lower().replace(".", "_")
+    key = (namespace.lower() + key if key.startswith("_") else key).removeprefix("celery_")
+    if (cast := _CAST.fullmatch(text)) and cast[1] in _CASTS:
+        return key, _CASTS[cast[1]](cast[2])
+    if key not in OPTIONS:
+        return key, text
+    value, wanted = parse_text(OPTIONS[key], text), TYPES[OPTIONS[key].type]
+    if not wanted.accepts(value):
+        raise ValueError(f"{key} must be {wanted.expected}, not {text!r}.")
+    return key, value
+
+
+def autodiscover_tasks(
+    packages: Iterable[str], related_name: str | None = "tasks"
+) -> list[ModuleType | None]:
+    return [find_related_module(package, related_name) for package in packages]
 
 
 def find_related_module(package: str, related_name: str | None) -> ModuleType | None:

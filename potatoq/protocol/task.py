@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import UTC, datetime
 from typing import Any
 
 from potatoq.exceptions import MessageError
@@ -15,6 +16,8 @@ Embed = dict[str, Any]  # callbacks, errbacks, chain, chord
 DEATHS_HEADER = "potatoq_deaths"
 # Set on a message that waited for its turn under a rate limit.
 TURN_HEADER = "potatoq_turn"
+# When it was sent, in epoch seconds.
+SENT_HEADER = "potatoq_sent"
 
 # Any other header is the sender's own, and is passed on to retries.
 STANDARD_HEADERS = frozenset(
@@ -22,6 +25,7 @@ STANDARD_HEADERS = frozenset(
         *("lang", "task", "id", "shadow", "eta", "expires", "group", "group_index", "retries", "timelimit"),
         *("root_id", "parent_id", "argsrepr", "kwargsrepr", "origin", "ignore_result", "stamped_headers"),
         *("stamps", "replaced_task_nesting", "compression", "redelivered", DEATHS_HEADER, TURN_HEADER),
+        SENT_HEADER,
     }
 )
 _PROTOCOL_1_FIELDS = ("task", "id", "group", "group_index", "retries", "eta", "expires", "timelimit")
@@ -62,6 +66,20 @@ def to_protocol_1(headers: Headers, args: Any, kwargs: dict[str, Any], embed: Em
     body |= {"args": args, "kwargs": kwargs, "utc": True, "taskset": headers["group"]}
     body |= {name: embed[name] for name in ("callbacks", "errbacks", "chord")}
     return custom_headers(headers), body
+
+
+def task_fields(headers: Headers, body: Any) -> Headers:
+    """Where a message keeps its id, ETA and so on: in its headers, or under protocol 1 its body."""
+    return body if isinstance(body, dict) else headers
+
+
+def due_time(fields: Headers) -> float | None:
+    return aware(datetime.fromisoformat(eta)).timestamp() if (eta := fields.get("eta")) else None
+
+
+def aware(moment: datetime) -> datetime:
+    """As in Celery, a time with no zone is UTC."""
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def custom_headers(headers: Headers) -> Headers:

@@ -154,6 +154,9 @@ class _regen(UserList[T]):
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
 
+    def __json__(self) -> list[T]:
+        return self.data
+
     def __repr__(self) -> str:
         return f"<_regen: [{', '.join(map(repr, self._seen))}{'' if self._done else '...'}]>"
 

@@ -123,7 +123,7 @@ class Settings(MutableMapping[str, Any]):
     def _layers(self) -> list[Any]:
         self.finalize()
         state = self._state
-        for index, added in enumerate(state.added):
+        for index, added in reversed(list(enumerate(state.added))):
             if callable(added):
                 state.added[index] = {}  # The function may itself read settings.
                 try:

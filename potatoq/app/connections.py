@@ -1,0 +1,102 @@
+"""kombu's connections to the app's broker, for projects that read or write its queues themselves."""
+
+from __future__ import annotations
+
+from queue import Empty
+from typing import TYPE_CHECKING, Any
+
+from kombu import Connection
+from kombu.transport import virtual
+
+from potatoq.brokers import kind_of
+from potatoq.brokers.ports import Broker
+from potatoq.brokers.ports.queues import Holder, Outgoing, QueueSpec, Settlement
+from potatoq.exceptions import StorageError
+from potatoq.protocol import envelope, json
+from potatoq.protocol.task import due_time
+from potatoq.utils import uuid
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+# kombu has transports of these names too, but they keep their messages elsewhere.
+_OWN_LAYOUTS = ("sqlite", "postgres", "memory")
+_LEASE = 60.0
+
+
+def connect(app: Celery, url: str, options: dict[str, Any]) -> Any:
+    """A kombu Connection, not yet connected."""
+    conf = app.conf
+    defaults = {
+        "heartbeat": None,
+        "ssl": conf.broker_use_ssl,
+        "connect_timeout": conf.broker_connection_timeout,
+        "login_method": conf.broker_login_method,
+        "failover_strategy": conf.broker_failover_strategy or "round-robin",
+    }
+    transport_options = {
+        **(conf.broker_transport_options or {}),
+        **(options.pop("transport_options", None) or {}),
+    }
+    options = defaults | {name: value for name, value in options.items() if value is not None}
+    if "://" not in url or "transport" in options or (kind := kind_of(url)) not in _OWN_LAYOUTS:
+        connection = Connection(url, transport_options=transport_options, **options)
+    else:
+        members = {"broker": app.broker_at(url), "driver_type": kind, "driver_name": kind}
+        transport = type("Transport", (Transport,), members)
+        connection = _Connection(transport=transport, transport_options=transport_options, **options)
+    connection.potatoq_url = url
+    return connection
+
+
+class _Connection(Connection):  # type: ignore[misc]
+    def as_uri(self, *args: Any, **kwargs: Any) -> Any:
+        return self.transport_cls.broker.url
+
+
+class Channel(virtual.Channel):  # type: ignore[misc]
+    """As on kombu's own SQL transport, a message that is read is gone unless the channel puts it back."""
+
+    def __init__(self, connection: Any, **options: Any) -> None:
+        super().__init__(connection, **options)
+        self._queues = connection.broker.queues
+        self._consumer = self._queues.consumer(Holder(uuid(), "kombu"), [], _LEASE)
+
+    def _put(self, queue: str, message: dict[str, Any], **options: Any) -> None:
+        unpacked = envelope.unpack(json.dumps(message))
+        self._queues.send([Outgoing(QueueSpec(queue), unpacked, due_time(unpacked.headers))])
+
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        self._consumer.set_queues([QueueSpec(queue)])
+        taken = self._consumer.exchange(Settlement(), 1)
+        # A test looks for the message it has just sent, whenever that is due.
+        if not taken and self.connection.driver_type == "memory" and self._queues.depth(queue).parked:
+            self._queues.unpark()
+            taken = self._consumer.exchange(Settlement(), 1)
+        if not taken:
+            raise Empty
+        message = json.loads(taken[0].payload)
+        self._consumer.exchange(Settlement(done=taken), 0)
+        return message
+
+    def _size(self, queue: str) -> Any:
+        depth = self._queues.depth(queue)
+        return depth.ready + depth.parked
+
+    def _purge(self, queue: str) -> Any:
+        return self._queues.purge(queue)
+
+    def close(self) -> None:
+        super().close()
+        self._consumer.close()
+
+
+class Transport(virtual.Transport):  # type: ignore[misc]
+    Channel = Channel
+    broker: Broker
+    polling_interval = 0.05
+    connection_errors = (*virtual.Transport.connection_errors, StorageError)
+
+    def establish_connection(self) -> Any:
+        self.broker.now()  # health checks connect only to learn whether the broker answers
+        return super().establish_connection()
