@@ -29,7 +29,8 @@ def test_a_heartbeat_renews_only_that_workers_holders(bench, broker):
 @needs("ledger")
 def test_leaving_ends_the_leases_at_once(bench, broker):
     bench.send(1)
-    take(bench.consumer(), 1)
+    take(consumer := bench.consumer(), 1)
+    consumer.close()
     broker.registry.heartbeat("worker", b"{}", 60)
     broker.registry.leave("worker")
     assert [holder.id for holder in broker.holdings.abandoned()] == ["one"]

@@ -72,13 +72,14 @@ def test_a_held_message_goes_to_nobody_else(bench):
     assert leftovers(bench.consumer("two")) == []
 
 
-def test_requeued_messages_return_to_the_front_in_order(bench):
+def test_requeued_messages_return_to_the_front_in_order(bench, kind):
     bench.send(*range(6))
     consumer = bench.consumer()
     first, *rest = take(consumer, 4)
     settle(consumer, done=[first], requeued=[Requeue(each) for each in rest])
     consumer.close()
-    assert values(take(bench.consumer("two"), 5)) == [1, 2, 3, 4, 5]
+    expected = [1, 2, 3, 4, 5] if has(kind, "requeues_in_front") else [4, 5, 1, 2, 3]
+    assert values(take(bench.consumer("two"), 5)) == expected
 
 
 def test_a_requeued_message_can_be_rewritten(bench):

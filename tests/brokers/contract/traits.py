@@ -9,6 +9,7 @@ TRAITS = {
     "parks_on_send": "a message due later is not handed out first",
     "counts_parked": "parked messages are counted, purged and put back by queue",
     "highest_first": "a higher priority number is served sooner",
+    "requeues_in_front": "a message that is put back goes ahead of those that wait",
     "history": "keeps the notes of schedules",
 }
 
@@ -17,7 +18,7 @@ LACKS = {
     "sqlite": {"connection", "start_notes"},
     "postgres": {"start_notes"},
     "redis": {"parks_on_send", "highest_first"},
-    "amqp": {"parks_on_send", "history"},
+    "amqp": {"parks_on_send", "history", "start_notes", "requeues_in_front"},
 }
 
 

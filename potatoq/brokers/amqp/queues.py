@@ -1,0 +1,97 @@
+"""Sending, and looking after queues and what is parked for them."""
+
+from __future__ import annotations
+
+import heapq
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from potatoq.brokers.amqp.browse import browse
+from potatoq.brokers.amqp.consumer import AMQPConsumer
+from potatoq.brokers.amqp.dead_letters import commit_keeping
+from potatoq.brokers.amqp.returning import RUNGS, due_of, payload_of, rung_name, way_back
+from potatoq.brokers.amqp.sender import Sender
+from potatoq.brokers.ports.queues import Depth, Holder, QueueSpec
+from potatoq.drivers.amqp.channel import Channel
+from potatoq.drivers.amqp.codec import Arrival
+from potatoq.drivers.amqp.link import Link
+from potatoq.drivers.amqp.server import probe
+
+if TYPE_CHECKING:
+    from potatoq.brokers.amqp import AMQPBroker
+
+_RUNG_NAMES = [rung_name(rung) for rung in range(RUNGS)]
+# Counting by queue means reading the whole ladder, so a long one is read at most a twentieth of the time.
+LONG_LADDER = 1000
+REST_FACTOR = 20
+UNPARK_BATCH = 1000
+
+
+class AMQPQueues:
+    def __init__(self, broker: AMQPBroker, confirm: bool) -> None:
+        self.send = Sender(broker.server, broker.roster, confirm).send
+        self._broker = broker
+        self._server = broker.server
+        self._parked: Counter[str] = Counter()
+        self._recount_at = 0.0
+
+    def consumer(self, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> AMQPConsumer:
+        return AMQPConsumer(self._broker, holder, queues, lease)
+
+    def names(self) -> list[str]:
+        roster = self._broker.roster
+        with self._server.borrow(fenced=True) as link:
+            listed = [name for name in roster.queues(link) if name not in _RUNG_NAMES]
+            gone = [name for name in listed if probe(link, name) is None]
+            roster.list_queues(link, gone, exist=False)
+        return [name for name in listed if name not in gone]
+
+    def depth(self, queue: str) -> Depth:
+        with self._server.borrow(fenced=True) as link:
+            if (started := time.monotonic()) >= self._recount_at:
+                self._parked = Counter(each.key for _, arrivals in self._rungs(link) for each in arrivals)
+                if self._parked.total() > LONG_LADDER:
+                    self._recount_at = started + (time.monotonic() - started) * REST_FACTOR
+            census = probe(link, queue)
+        return Depth(census.ready if census else 0, self._parked[queue])
+
+    def parked(self, queue: str, limit: int) -> list[tuple[float, bytes]]:
+        with self._server.borrow(fenced=True) as link:
+            found = [each for _, arrivals in self._rungs(link) for each in arrivals if each.key == queue]
+        soonest = heapq.nsmallest(
+            limit, ((due_of(each) or 0.0, each) for each in found), lambda pair: pair[0]
+        )
+        return [(due, payload_of(arrival)) for due, arrival in soonest]
+
+    def purge(self, queue: str) -> int:
+        count = 0
+        with self._server.borrow(fenced=True) as link:
+            for channel, arrivals in self._rungs(link):
+                channel.ack(tags := [each.tag for each in arrivals if each.key == queue])
+                channel.commit()
+                count += len(tags)
+            return count + (link.confirming.purge(queue) if probe(link, queue) else 0)
+
+    def unpark(self) -> int:
+        count = 0
+        with self._server.borrow(fenced=True) as link:
+            for channel, arrivals in self._rungs(link):
+                for start in range(0, len(arrivals), UNPARK_BATCH):
+                    batch = arrivals[start : start + UNPARK_BATCH]
+                    channel.ack([each.tag for each in batch])
+                    commit_keeping(
+                        channel, [way_back(each.key, payload_of(each), time.time(), 0) for each in batch]
+                    )
+                count += len(arrivals)
+        return count
+
+    def _rungs(self, link: Link) -> Iterator[tuple[Channel, list[Arrival]]]:
+        """From the top, which is the way that messages move."""
+        self._recount_at = 0.0
+        listed = set(self._broker.roster.queues(link))
+        for name in reversed(_RUNG_NAMES):
+            if name in listed and (census := probe(link, name)) and any(census):
+                with browse(link, name, expiring=True) as found:
+                    yield found

@@ -1,0 +1,86 @@
+"""Connections that wait for their next borrower."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from potatoq.drivers.amqp.link import Link
+from potatoq.exceptions import StorageError
+
+MAX_IDLE = 16
+MAX_IDLE_SECONDS = 60.0
+
+
+class IdleLinks:
+    """Has no lock, which a fork could leave held."""
+
+    def __init__(self) -> None:
+        self._links: deque[Link] = deque()
+
+    def take(self) -> Link | None:
+        try:
+            while not (link := self._links.pop()).is_open:
+                pass  # inherited through a fork
+        except IndexError:
+            return None
+        return link
+
+    def put(self, link: Link) -> None:
+        if len(self._links) < MAX_IDLE:
+            self._links.append(link)
+        else:
+            link.close()
+
+    def close(self) -> None:
+        while link := self.take():
+            link.close()
+
+
+class BeatingLinks(IdleLinks):
+    """A thread sends their heartbeats, for as long as there are any that were used lately."""
+
+    def __init__(self, on_loss: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_loss = on_loss
+        self._keeper: tuple[threading.Thread, threading.Event] | None = None
+        self._used_at = 0.0
+
+    def put(self, link: Link) -> None:
+        self._used_at = link.used_at = time.monotonic()
+        super().put(link)
+        if self._keeper is None or not self._keeper[0].is_alive():
+            stop = threading.Event()
+            thread = threading.Thread(target=self._keep, args=(stop,), name="potatoq-amqp", daemon=True)
+            thread.start()
+            self._keeper = thread, stop
+
+    def _keep(self, stop: threading.Event) -> None:
+        while not stop.wait(1) and (self._links or time.monotonic() - self._used_at < MAX_IDLE_SECONDS):
+            for link in list(self._links):
+                if time.monotonic() - link.written_at >= link.heartbeat / 2:
+                    self._beat(link)
+
+    def _beat(self, link: Link) -> None:
+        try:
+            self._links.remove(link)
+        except ValueError:
+            return  # just borrowed
+        if time.monotonic() - link.used_at > MAX_IDLE_SECONDS:
+            link.close()
+            return
+        try:
+            link.drain()
+        except StorageError:
+            self._on_loss()
+        else:
+            self._links.appendleft(link)
+
+    def close(self) -> None:
+        keeper, self._keeper = self._keeper, None
+        if keeper and keeper[0].is_alive():
+            keeper[1].set()
+            keeper[0].join()
+        super().close()

@@ -1,0 +1,135 @@
+"""Finding a server from its URLs, logging in, and lending out connections."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import amqp
+
+from potatoq.drivers.amqp.address import Address, parse_address
+from potatoq.drivers.amqp.channel import Census
+from potatoq.drivers.amqp.errors import Rejection
+from potatoq.drivers.amqp.idle import BeatingLinks, IdleLinks
+from potatoq.drivers.amqp.link import Link
+from potatoq.exceptions import StorageError, StorageRefused
+
+PASSED_OPTIONS = ("client_properties", "socket_settings")
+FENCING_HEARTBEAT = 3  # the server gives up after two or three
+
+
+class Server:
+    """A node, or any node of a cluster. Safe to share between threads, and to use after a fork."""
+
+    def __init__(
+        self,
+        urls: str,
+        timeout: float,
+        options: Mapping[str, Any],
+        use_ssl: Any = None,
+        login_method: str | None = None,
+        shuffle: bool = False,
+    ) -> None:
+        self.timeout = timeout
+        self.lost_at: float | None = None  # when a borrowed connection last broke, or could not be made
+        self._addresses = [parse_address(url, use_ssl) for url in urls.split(";") if url.strip()]
+        self._options = {name: options[name] for name in PASSED_OPTIONS if name in options}
+        self._options["login_method"] = login_method
+        self._idle = {0: IdleLinks(), FENCING_HEARTBEAT: BeatingLinks(self._note_loss)}
+        if shuffle:
+            random.shuffle(self._addresses)
+
+    @property
+    def has_failover(self) -> bool:
+        return len(self._addresses) > 1
+
+    def _note_loss(self) -> None:
+        self.lost_at = time.monotonic()
+
+    def connect(self, heartbeat: int = 0) -> Link:
+        """Try each address in turn, starting with the one that last worked."""
+        addresses, failures = self._addresses, []
+        for index, address in enumerate(addresses):
+            try:
+                link = self._log_in(address, heartbeat)
+            except StorageError as error:
+                failures.append(error)
+            else:
+                self._addresses = addresses[index:] + addresses[:index]
+                return link
+        self._note_loss()
+        refused = all(isinstance(failure, StorageRefused) for failure in failures)
+        raise (StorageRefused if refused else StorageError)("; ".join(map(str, failures)))
+
+    def _log_in(self, address: Address, heartbeat: int) -> Link:
+        connection = amqp.Connection(
+            **(self._options | address.login), connect_timeout=self.timeout, heartbeat=heartbeat
+        )
+        try:
+            connection.connect()
+        except (
+            amqp.AccessRefused,
+            amqp.NotAllowed,
+            ssl.SSLCertVerificationError,
+            FileNotFoundError,
+        ) as error:
+            raise StorageRefused(f"Cannot log in to RabbitMQ at {address.shown}: {_explain(error)}") from None
+        except (OSError, amqp.AMQPError) as error:
+            raise StorageError(f"Cannot reach RabbitMQ at {address.shown}: {error}") from None
+        transport = connection.transport
+        sock, transport.sock = transport.sock, None
+        link = Link(sock, address.shown, self.timeout, connection.heartbeat, connection.frame_max)
+        connection.collect()
+        return link
+
+    def _take_idle(self, heartbeat: int) -> Link | None:
+        while link := self._idle[heartbeat].take():
+            try:
+                link.drain()
+            except StorageError:
+                self._note_loss()
+            else:
+                return link
+        return None
+
+    @contextlib.contextmanager
+    def borrow(self, fenced: bool = False) -> Iterator[Link]:
+        """If `fenced`, the server soon frees whatever a borrower holds when it freezes or is cut off."""
+        heartbeat = FENCING_HEARTBEAT if fenced else 0
+        link = self._take_idle(heartbeat) or self.connect(heartbeat)
+        try:
+            yield link
+        except BaseException:
+            if not link.is_open:
+                self._note_loss()
+            link.close()
+            raise
+        self._idle[heartbeat].put(link)
+
+    def close(self) -> None:
+        for links in self._idle.values():
+            links.close()
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, amqp.AccessRefused):
+        return "the user name or password is wrong"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}). Set ca_certs in broker_use_ssl."
+    if isinstance(error, FileNotFoundError):
+        return "a file named in broker_use_ssl does not exist"
+    return str(getattr(error, "reply_text", error))
+
+
+def probe(link: Link, queue: str) -> Census | None:
+    """None if there is no such queue."""
+    try:
+        return link.confirming.census(queue)[queue]
+    except Rejection as error:
+        if error.queue_is_missing:
+            return None
+        raise
