@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -22,6 +24,7 @@ from potatoq.worker.prefork.link import Link
 from potatoq.worker.site import Site
 
 _context = multiprocessing.get_context("fork")
+_TGKILL = {"x86_64": 234, "aarch64": 131}  # system call numbers: musl has no function for it
 
 
 def fork(
@@ -65,8 +68,13 @@ class Child:
         self.process = fork(site, f"ForkPoolWorker-{number}", child.run_tasks, arguments, [*mine, ours])
 
     def signal(self, signum: int) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(self.process.pid or 0, signum)
+        """To its main thread. Linux gives a paused process's signal to any thread, and the task sleeps on."""
+        pid = self.process.pid or 0
+        if sys.platform == "linux" and (tgkill := _TGKILL.get(os.uname().machine)):
+            ctypes.CDLL(None).syscall(tgkill, pid, pid, int(signum))
+        else:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signum)
 
     def retire(self) -> None:
         """It ends once its task does."""
@@ -104,7 +112,10 @@ class Child:
     def last_seen_running(self) -> list[dict[str, Any]]:
         """For a child that cannot answer, because its task never lets go of the interpreter."""
         running = self.slot.running
-        unknown = dict.fromkeys(("name", "type", "argsrepr", "kwargsrepr"), "?") | {"args": [], "kwargs": {}}
+        unknown: dict[str, Any] = dict.fromkeys(("name", "type", "argsrepr", "kwargsrepr"), "?") | {
+            "args": [],
+            "kwargs": {},
+        }
         request = unknown | {
             "id": running.task_id.decode(errors="replace"),
             "state": "active",
