@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from potatoq import exceptions
@@ -76,7 +77,7 @@ class Listener:
     """A subscription that is taken out again after an outage."""
 
     def __init__(self, broker: Broker, channel: Channel, keys: Sequence[str], name: str) -> None:
-        self._subscribe = lambda: broker.bus.subscribe(channel, keys, name)
+        self._subscribe = partial(broker.bus.subscribe, channel, keys, name)
         self._name = channel.name
         self._subscription: Subscription | None = None
         self._retry_at = 0.0

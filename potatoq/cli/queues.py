@@ -27,7 +27,8 @@ def purge(app: Celery, force: bool, queues: list[str] | None, exclude_queues: li
     noun = pluralize(len(names), "queue")
     if not force:
         click.echo(
-            f"{click.style('WARNING', fg='red')}:This will remove all tasks from {noun}: {', '.join(names)}.\n"
+            f"{click.style('WARNING', fg='red')}:"
+            f"This will remove all tasks from {noun}: {', '.join(names)}.\n"
             "         There is no undo for this operation!\n\n"
             "(to skip this prompt use the -f option)"
         )

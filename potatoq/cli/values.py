@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import math
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from potatoq.protocol import json
 
+if TYPE_CHECKING:
+    _ParamType = click.ParamType[Any]
+else:
+    _ParamType = click.ParamType  # generic only in newer releases
 
-class CommaList(click.ParamType):
+
+class CommaList(_ParamType):
     name = "a,b,..."
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[str]:
@@ -23,7 +28,7 @@ class CommaList(click.ParamType):
         )
 
 
-class JSON(click.ParamType):
+class JSON(_ParamType):
     def __init__(self, kind: type, noun: str) -> None:
         self._kind = kind
         self._noun = noun
@@ -39,7 +44,7 @@ class JSON(click.ParamType):
         return parsed
 
 
-class Moment(click.ParamType):
+class Moment(_ParamType):
     """An ISO 8601 time or, with `or_seconds`, a number."""
 
     def __init__(self, or_seconds: bool = False) -> None:

@@ -43,7 +43,7 @@ def hand_back(app: Celery) -> Summary:
     broker = app.broker
     if kind_of(app.broker_url()) not in ("redis", "amqp"):
         raise ImproperlyConfigured(
-            f"Celery cannot read the queues in {broker.url}. Let the workers empty them, then change broker_url."
+            f"Celery cannot read the queues in {broker.url}. Let them empty, then change broker_url."
         )
     if names := sorted(json.loads(info)["hostname"] for info in broker.registry.workers().values()):
         raise ImproperlyConfigured(
@@ -55,7 +55,7 @@ def hand_back(app: Celery) -> Summary:
     Recovery(site).sweep(set(), trust_leases=True)
     if held := sum(len(broker.holdings.of(holder.id).deliveries) for holder in broker.holdings.abandoned()):
         raise ImproperlyConfigured(
-            f"Dead workers still hold {held} tasks. Run this again in a few seconds, with each app on this broker."
+            f"Dead workers still hold {held} tasks. Run this again shortly, for each app on the broker."
         )
     if ids := revoking.revoked_ids(broker):  # for Celery workers that are running already
         app.control.broadcast("hello", {"from_node": "potatoq@rollback", "revoked": ids})

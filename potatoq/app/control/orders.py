@@ -114,7 +114,7 @@ class Control:
                 )
 
     def ping(self, destination: Any = None, timeout: float = 1.0, **kwargs: Any) -> Any:
-        options = {"reply": True, "timeout": timeout} | kwargs
+        options: dict[str, Any] = {"reply": True, "timeout": timeout} | kwargs
         return self.broadcast("ping", arguments={}, destination=destination, **options)
 
     def rate_limit(self, task_name: str, rate_limit: Any, destination: Any = None, **kwargs: Any) -> Any:

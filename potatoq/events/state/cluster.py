@@ -18,7 +18,7 @@ Listed = Iterator[tuple[str, Any]]
 
 
 class Index(defaultdict[str, WeakSet[Any]]):
-    """Tasks by name or by worker: `index[key]` is the set, and `index(key)` lists (id, task), newest first."""
+    """Tasks by name or worker: `index[key]` is the set, and `index(key)` lists (id, task), newest first."""
 
     def __init__(self, listing: Callable[..., Listed]) -> None:
         super().__init__(WeakSet)
@@ -49,7 +49,7 @@ class State:
         tasks_by_type: Any = None,
         tasks_by_worker: Any = None,
     ) -> None:
-        """The order and the indexes are worked out from `tasks`, so their arguments only hold their places."""
+        """The order and indexes are worked out from `tasks`. Their arguments only hold their places."""
         self.event_callback = callback
         self.workers = LRUCache(max_workers_in_memory) if workers is None else workers
         self.tasks = LRUCache(max_tasks_in_memory) if tasks is None else tasks

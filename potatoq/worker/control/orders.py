@@ -121,7 +121,7 @@ def rate_limit(state: CommandState, task_name: str, rate_limit: Any, **_: Any) -
     signature="<task_name> <soft_secs> [hard_secs]",
 )
 def time_limit(
-    state: CommandState, task_name: str | None = None, hard: Any = None, soft: Any = None, **_: Any
+    state: CommandState, task_name: str = "", hard: Any = None, soft: Any = None, **_: Any
 ) -> Reply:
     """Change a task's time limits."""
     if task_name not in state.app.tasks:

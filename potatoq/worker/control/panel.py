@@ -33,9 +33,8 @@ class Panel(UserDict[str, Any]):
 
         def add(function: Handler) -> Handler:
             summary = (inspect.getdoc(function) or "").partition("\n")[0]
-            meta = cls.meta[name or function.__name__] = controller_info_t(
-                **info | {"help": info.get("help") or summary}
-            )
+            meta = controller_info_t(**info)
+            cls.meta[name or function.__name__] = meta._replace(help=meta.help or summary)
             cls.data.update(dict.fromkeys(filter(None, (name or function.__name__, meta.alias)), function))
             return function
 

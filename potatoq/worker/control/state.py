@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from potatoq.utils.collections import AttributeDict
+
 if TYPE_CHECKING:
+    from potatoq.app.base import Celery
     from potatoq.worker.control.pulse import Pulse
     from potatoq.worker.node import Node
 
 
-class CommandState:
+class CommandState(AttributeDict):
     """`node` is the worker, and `consumer` Celery's view of it. Commands may add values of their own."""
 
+    app: Celery
+    hostname: str
+    node: Node
+    pulse: Pulse
+    consumer: Any
+
     def __init__(self, node: Node, pulse: Pulse) -> None:
-        self.node = node
-        self.pulse = pulse
-        self.app = node.app
-        self.hostname = node.hostname
-
-    @property
-    def consumer(self) -> Any:
-        return self.node.consumer
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
+        super().__init__(app=node.app, hostname=node.hostname, node=node, pulse=pulse, consumer=node.consumer)
