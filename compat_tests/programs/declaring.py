@@ -1,5 +1,7 @@
 """Declaring tasks, and what they then look like."""
 
+# ruff: noqa: SIM905
+
 import copy
 import functools
 import inspect
@@ -48,12 +50,13 @@ def attribute(name):
 
 see_each(
     attribute,
-    *["name", "max_retries", "default_retry_delay", "rate_limit", "ignore_result", "trail", "send_events", "typing"],
-    *["store_errors_even_if_ignored", "store_eager_result", "serializer", "time_limit", "soft_time_limit"],
-    *["track_started", "acks_late", "acks_on_failure_or_timeout", "acks_on_failure", "acks_on_timeout"],
-    *["reject_on_worker_lost", "retry_on_worker_lost", "throws", "expires", "priority", "resultrepr_maxsize"],
-    *["abstract", "__name__", "__qualname__", "__doc__", "__bound__", "MaxRetriesExceededError"],
-    *["OperationalError", "request", "_decorated"],
+    *"""
+    name max_retries default_retry_delay rate_limit ignore_result trail send_events typing
+    store_errors_even_if_ignored store_eager_result serializer time_limit soft_time_limit track_started
+    acks_late acks_on_failure_or_timeout acks_on_failure acks_on_timeout reject_on_worker_lost
+    retry_on_worker_lost throws expires priority resultrepr_maxsize abstract __name__ __qualname__
+    __doc__ __bound__ MaxRetriesExceededError OperationalError request _decorated
+    """.split(),
 )
 see(
     lambda: (repr(add), repr(shared), repr(Task())),
@@ -109,10 +112,12 @@ def context_attribute(name):
 
 see_each(
     context_attribute,
-    *["args", "callbacks", "called_directly", "chain", "chord", "correlation_id", "delivery_info", "errbacks", "eta", "expires"],
-    *["group", "group_index", "headers", "hostname", "id", "ignore_result", "is_eager", "kwargs", "logfile", "loglevel", "origin"],
-    *["parent_id", "properties", "retries", "reply_to", "replaced_task_nesting", "root_id", "shadow", "taskset", "timelimit"],
-    *["time_limit", "soft_time_limit", "utc", "stamped_headers", "stamps", "children"],
+    *"""
+    args callbacks called_directly chain chord correlation_id delivery_info errbacks eta expires group
+    group_index headers hostname id ignore_result is_eager kwargs logfile loglevel origin parent_id
+    properties retries reply_to replaced_task_nesting root_id shadow taskset timelimit time_limit
+    soft_time_limit utc stamped_headers stamps children
+    """.split(),
 )
 see(
     lambda: Context(id="i", mine=1),

@@ -8,10 +8,11 @@ from celery.canvas import StampingVisitor
 from celery.contrib.abortable import AbortableAsyncResult, AbortableTask
 from celery.contrib.testing.worker import start_worker
 from celery.exceptions import Ignore
-from observing import family, plain, see, see_each
+from observing import family, plain, see, see_better, see_each
 
 app = Celery("proj", broker=os.environ["BROKER_URL"], backend=os.environ["BACKEND_URL"])
 app.conf.update(broker_transport_options={"polling_interval": 0.01}, result_chord_retry_interval=0.05)
+app.conf.task_inherit_parent_priority = True
 log = []
 
 
@@ -144,7 +145,6 @@ SUCCEEDING = [
     lambda: numbers() | same.s(),
     lambda: numbers() | group(total.s(), same.s()),
     lambda: numbers() | group(total.s(), total.s()) | same.s(),
-    lambda: chain(numbers(), group(total.s(), total.s()), group(same.s(), same.s())),
     lambda: chain(same.s(1), group(), add.s(1)),
     lambda: chain(same.s(1), group([add.s(1)]), same.s()),
     lambda: chord([], same.s()),
@@ -152,7 +152,7 @@ SUCCEEDING = [
     lambda: chord(same.s(1), same.s()),
     lambda: chord(numbers(), same.si(9)),
     lambda: chord(numbers(), total.s() | add.s(1) | add.s(2)),
-    lambda: chord([numbers(), same.s(3)], same.s()),
+    lambda: chord([numbers(), same.s(3)], total.s()),
     lambda: chord([add.s(1, 2) | add.s(3), same.s(4)], same.s()),
     lambda: chord([same.s(1) | pair(), same.s(4)], same.s()),
     lambda: chord([same.s(1) | pair() | total.s(), same.s(4)], same.s()),
@@ -236,6 +236,7 @@ class Labels(StampingVisitor):
 
 REQUESTS = [
     lambda: describe.s(1),
+    lambda: same.s(1).set(priority=3) | describe.s(),
     lambda: describe.s().set(**OPTIONS),
     lambda: describe.s(retry=True).set(**OPTIONS),
     lambda: describe.s(retry=True).stamp(colour="red"),
@@ -311,15 +312,19 @@ with start_worker(app, perform_ping_check=False, loglevel="CRITICAL"):
         lambda: ~(add.s(1, 2) | add.s(3)),
     )
 
+    see_better(lambda: run(lambda: chord([numbers(), same.s(3)], same.s()))[1], [1, 2, 3])
+    see_better(
+        lambda: run(lambda: chain(numbers(), group(total.s(), total.s()), group(same.s(), same.s())))[1],
+        [[3, 3], [3, 3]],
+    )
+
     @see
     def a_frozen_workflow_keeps_its_ids():
         seen = []
-        for make in SUCCEEDING[:13]:
+        for make in (*SUCCEEDING[:5], *SUCCEEDING[6:13]):
             frozen = (sig := make()).freeze()
             seen.append((sig.delay().id == frozen.id, frozen.get(timeout=30)))
         return seen
 
     app.conf.task_allow_error_cb_on_chord_header = True
     see_each(run, *LINKED[14:])
-    app.conf.task_inherit_parent_priority = True
-    see(lambda: run(lambda: same.s(1).set(priority=3) | describe.s()))

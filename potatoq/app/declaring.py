@@ -135,7 +135,7 @@ def _callers_level() -> int:
 def _warn_of_routing_options(options: dict[str, Any]) -> None:
     for option in filter(options.get, _ROUTING_OPTIONS):
         warnings.warn(
-            f"The {option!r} task attribute is deprecated in Celery 5.7. Use the task_routes setting instead.",
+            f"The {option!r} task attribute is deprecated in Celery 5.7. Use task_routes instead.",
             CDeprecationWarning,
             stacklevel=_callers_level(),
         )
@@ -198,6 +198,8 @@ def _share(function: Function, options: dict[str, Any]) -> Task:
     def declare(app: Celery) -> Task:
         return app.declare_task(function, options | {"shared": False})
 
+    # A module is imported once, so its tasks must outlast the test that happened to import it.
+    vars(declare)["module_level"] = "<locals>" not in getattr(function, "__qualname__", "")
     connect_on_app_finalize(declare)
     for app in list(finalized_apps):
         declare(app)

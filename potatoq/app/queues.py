@@ -12,7 +12,7 @@ from potatoq.utils.text import str_to_list
 
 
 class Queues(MutableMapping[str, Any]):
-    """`app.amqp.queues`: kombu Queues by name. Inside potatoq a queue is a QueueSpec, which needs no kombu."""
+    """`app.amqp.queues`: kombu Queues by name. Inside potatoq each is a QueueSpec, which needs no kombu."""
 
     def __init__(
         self,
@@ -149,7 +149,7 @@ class Queues(MutableMapping[str, Any]):
         return margin + text if text and indent_first else text
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return self[name] if name in self._specs else default
 
     def __getitem__(self, name: str) -> Any:
         return entity_of(self.spec(name))

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 def describe(app: Celery) -> str:
     results = app.backend_cls or "disabled"
     return (
-        f"\nsoftware -> potatoq:{__version__} kombu:{metadata.version('kombu')} py:{platform.python_version()}\n"
+        f"\nsoftware -> potatoq:{__version__} kombu:{metadata.version('kombu')} "
+        f"py:{platform.python_version()}\n"
         f"platform -> system:{platform.system()} arch:{platform.machine()} "
         f"kernel version:{platform.release()} imp:{platform.python_implementation()}\n"
         f"loader   -> {qualname(app.loader)}\n"

@@ -102,7 +102,7 @@ class _chain(Composite):
         return self.run(args, kwargs, **options)
 
     def run(self, args: Args = None, kwargs: Kwargs = None, app: Celery | None = None, **options: Any) -> Any:
-        """Send the first step, which carries the others. Options other than ids and links are for it alone."""
+        """Send the first step, which carries the others. Options but ids and links are for it alone."""
         app = app or self.app
         copies = [step._copy(1) for step in as_signatures(self["kwargs"]["tasks"], app)]
         if not (steps := list(_with_short_bodies(_plan(copies)))):
@@ -222,7 +222,7 @@ def _flattened(steps: list[Signature]) -> Iterator[Signature]:
 
 
 def _plan(steps: list[Signature]) -> list[Signature]:
-    """Steps that workers can take one at a time: no inner chains, and a chord wherever a group is followed."""
+    """Steps to take one at a time: no inner chains, and a chord wherever a group is followed."""
     flat = list(_flattened(steps))
     planned: list[Signature] = []
     for step in reversed([step for step in flat if not _is_empty(step)] or flat[:1]):

@@ -108,7 +108,7 @@ class group(Composite):
         return sum(member._count_ends() for member in self._members())
 
     def skew(self, start: float = 1.0, stop: float | None = None, step: float = 1.0) -> Self:
-        """Give the members countdowns that rise from `start` by `step`, and stay at the last within `stop`."""
+        """Give the members countdowns that rise from `start` by `step`, as far as `stop`."""
         countdown = float(start)
         for member in self._members():
             member.set(countdown=countdown)

@@ -58,7 +58,7 @@ def unpack(payload: bytes) -> Message:
 
 
 def _unpack_any(payload: bytes) -> Message:
-    """Typed headers, NaN and bodies that are not base64: all that kombu accepts and the fast path does not."""
+    """Typed headers, NaN and bodies that are not base64: what kombu accepts and the fast path does not."""
     try:
         fields = json.loads(payload)
         properties = fields.get("properties") or {}

@@ -63,6 +63,7 @@ class Options:
     without_mingle: bool = False
     run_scheduler: bool = True
     beat: bool = False
+    allow_join: bool = False  # for tests: a task in the threads pool may wait for another
     loglevel: Any = "WARNING"
     logfile: Any = None
     redirect_stdouts: bool = True
@@ -84,7 +85,8 @@ class Options:
         options.pool = pool_name(options.pool)
         if options.pool in ("gevent", "eventlet") and not _is_patched(options.pool):
             raise ImproperlyConfigured(
-                f"The {options.pool} pool must patch Python before the app loads. Choose it with -P {options.pool}."
+                f"The {options.pool} pool must patch Python before the app loads. "
+                f"Choose it with -P {options.pool}."
             )
         options.autoscale = _bounds(options.autoscale) if options.autoscale else None
         options.concurrency = options._slots()
@@ -160,6 +162,7 @@ def state_folder(app: Celery) -> Path:
         folder.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise ImproperlyConfigured(
-            f"Cannot keep the worker's records in {root}: {error.strerror}. Set worker_state_dir to another folder."
+            f"Cannot keep the worker's records in {root}: {error.strerror}. "
+            "Set worker_state_dir to another folder."
         ) from None
     return folder

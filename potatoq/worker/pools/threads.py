@@ -34,7 +34,7 @@ class ThreadPool:
     def _serve(self) -> None:
         engine, pool = self._engine, self._engine.site.options.pool
         interrupt = interrupts.for_this_thread() if pool == "threads" else interrupts.for_this_greenlet(pool)
-        join_will_block.set(pool == "threads")
+        join_will_block.set(pool == "threads" and not engine.site.options.allow_join)
         engine.site.app.set_current()
         while True:
             self._drain(interrupt)

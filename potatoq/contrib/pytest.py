@@ -1,0 +1,154 @@
+"""pytest fixtures. Turn them on with `pytest_plugins = ["potatoq.contrib.pytest"]` in conftest.py."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pytest
+
+from potatoq.app import Celery
+from potatoq.contrib.testing.app import TestApp, setup_default_app
+from potatoq.contrib.testing.worker import start_worker
+
+Options = dict[str, Any]
+
+# Set it to run the tests against a worker that is already running.
+NO_WORKER = os.environ.get("NO_WORKER")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "celery(**settings): settings for this test's celery_app")
+
+
+# A project overrides these.
+
+
+@pytest.fixture(scope="session")
+def celery_config() -> Options:
+    """The test app's settings."""
+    return {}
+
+
+@pytest.fixture(scope="session")
+def celery_parameters() -> Options:
+    """Arguments for the test app's constructor."""
+    return {}
+
+
+@pytest.fixture(scope="session")
+def celery_worker_parameters() -> Options:
+    """Options for the embedded worker."""
+    return {}
+
+
+@pytest.fixture(scope="session")
+def celery_worker_pool() -> Any:
+    return "solo"
+
+
+@pytest.fixture(scope="session")
+def celery_includes() -> Sequence[str]:
+    """Modules to import before the worker starts."""
+    return ()
+
+
+@pytest.fixture(scope="session")
+def celery_class_tasks() -> Sequence[Any]:
+    """Task classes, or their instances, to register before the session's worker starts."""
+    return []
+
+
+@pytest.fixture(scope="session")
+def celery_enable_logging() -> bool:
+    return False
+
+
+@pytest.fixture(scope="session")
+def use_celery_app_trap() -> bool:
+    """Whether code that falls back on the current app raises."""
+    return False
+
+
+# Tests use these.
+
+
+@pytest.fixture
+def celery_app(
+    request: pytest.FixtureRequest,
+    celery_config: Options,
+    celery_parameters: Options,
+    celery_enable_logging: bool,
+    use_celery_app_trap: bool,
+) -> Iterator[Celery]:
+    with _test_app(
+        request, celery_config, celery_parameters, celery_enable_logging, use_celery_app_trap
+    ) as app:
+        yield app
+
+
+@pytest.fixture(scope="session")
+def celery_session_app(
+    request: pytest.FixtureRequest,
+    celery_config: Options,
+    celery_parameters: Options,
+    celery_enable_logging: bool,
+    use_celery_app_trap: bool,
+) -> Iterator[Celery]:
+    with _test_app(
+        request, celery_config, celery_parameters, celery_enable_logging, use_celery_app_trap
+    ) as app:
+        if not use_celery_app_trap:
+            app.set_default()
+            app.set_current()
+        yield app
+
+
+@pytest.fixture
+def celery_worker(
+    celery_app: Celery,
+    celery_includes: Sequence[str],
+    celery_worker_pool: Any,
+    celery_worker_parameters: Options,
+) -> Iterator[Any]:
+    yield from _worker(celery_app, celery_includes, celery_worker_pool, celery_worker_parameters)
+
+
+@pytest.fixture(scope="session")
+def celery_session_worker(
+    celery_session_app: Celery,
+    celery_includes: Sequence[str],
+    celery_class_tasks: Sequence[Any],
+    celery_worker_pool: Any,
+    celery_worker_parameters: Options,
+) -> Iterator[Any]:
+    for task in celery_class_tasks:
+        celery_session_app.register_task(task)
+    yield from _worker(celery_session_app, celery_includes, celery_worker_pool, celery_worker_parameters)
+
+
+@pytest.fixture
+def depends_on_current_app(celery_app: Celery) -> None:
+    celery_app.set_current()
+
+
+@contextmanager
+def _test_app(
+    request: pytest.FixtureRequest, config: Options, parameters: Options, logs: bool, trap: bool
+) -> Iterator[Celery]:
+    mark = request.node.get_closest_marker("celery")
+    app = TestApp(config={**config, **(mark.kwargs if mark else {})}, enable_logging=logs, **parameters)
+    with setup_default_app(app, use_trap=trap):
+        yield app
+
+
+def _worker(app: Celery, includes: Sequence[str], pool: Any, options: Options) -> Iterator[Any]:
+    if NO_WORKER:
+        yield None
+        return
+    for module in includes:
+        app.loader.import_task_module(module)
+    with start_worker(app, **{"pool": pool, **options}) as worker:
+        yield worker

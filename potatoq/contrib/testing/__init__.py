@@ -1,0 +1,1 @@
+"""Apps, workers and messages for a project's tests."""
