@@ -206,6 +206,10 @@ class MessageError(ValueError):
     """A message is unreadable or over a limit."""
 
 
+class DeadLetterError(LookupError):
+    """A dead letter cannot be found, or cannot be sent again."""
+
+
 class StorageError(Exception):
     """A broker or result store is unreachable or failing. Trying again may help."""
 

@@ -36,3 +36,6 @@ class Activity(msgspec.Struct):
     waits: dict[str, float] = {}  # the latest in each queue
     history: list[Point] = []
     rate: float = 0.0  # tasks a second, just now
+
+    def total(self, state: str) -> int:
+        return sum(counts.states.get(state, 0) for counts in self.tasks.values())

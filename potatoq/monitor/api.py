@@ -1,0 +1,77 @@
+"""`app.monitor`."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from potatoq.monitor.dead import DeadLetters
+from potatoq.monitor.tasks import TaskStatus, describe_task
+from potatoq.monitor.workers import PATIENCE, Health, WorkerStatus, read_workers, told_apart
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+
+class QueueStatus(msgspec.Struct):
+    name: str
+    ready: int
+    parked: int  # until their ETA
+    age: float | None  # seconds since the next ready message was sent, if the broker knows
+    workers: int  # that consume it
+
+
+class Monitor:
+    """Reads the broker, and interrupts no worker. Raises StorageError if the broker is unreachable."""
+
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        self.dead = DeadLetters(app)
+
+    def workers(self) -> list[WorkerStatus]:
+        """The live ones, by name."""
+        return told_apart(read_workers(self._app.broker.registry.workers()))
+
+    def queues(self) -> list[QueueStatus]:
+        """Those that the app declares, a worker consumes, or the broker knows to be in use, by name."""
+        broker = self._app.broker
+        consumed = [name for worker in self.workers() for name in worker.queues]
+        names = {*self._app.publisher.queues, *consumed, *broker.queues.names()}
+        depths = {name: broker.queues.depth(name) for name in sorted(names)}
+        now = broker.now()
+        return [
+            QueueStatus(
+                name,
+                depth.ready,
+                depth.parked,
+                None if depth.oldest is None else round(max(now - depth.oldest, 0.0), 3),
+                consumed.count(name),
+            )
+            for name, depth in depths.items()
+        ]
+
+    def task(self, task_id: str) -> TaskStatus:
+        """Whatever the result store, the workers and the newest dead letters know of a task."""
+        return describe_task(self._app, task_id.strip())
+
+    def health(self, names: Sequence[str] = (), anywhere: bool = False, patience: float = PATIENCE) -> Health:
+        """Checks the workers of these names, or else those on this host, or else those `anywhere`."""
+        broker, host = self._app.broker, socket.gethostname()
+        # The newest of each name: one that was killed and restarted lingers until its lease ends.
+        workers = {
+            worker.hostname: worker
+            for worker in read_workers(broker.registry.workers())
+            if (worker.hostname in names if names else anywhere or worker.host == host)
+        }
+        problems = [f"{name}: it is not running" for name in names if name not in workers]
+        if not (workers or names):
+            problems.append("No worker is running" + ("" if anywhere else f" on {host}"))
+        now = time.time()
+        problems += [
+            f"{name}: {why}" for name, each in workers.items() if (why := each.problem(now, patience))
+        ]
+        return Health(list(workers), problems)

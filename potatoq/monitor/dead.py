@@ -1,0 +1,160 @@
+"""`app.monitor.dead`: messages that could not be run, and what an operator can do with them."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from potatoq.brokers.ports.queues import DeadLetter, Outgoing
+from potatoq.exceptions import DeadLetterError, MessageError, QueueNotFound
+from potatoq.protocol.envelope import Message, unpack
+from potatoq.protocol.task import DEATHS_HEADER, TURN_HEADER
+from potatoq.utils import uuid
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+PAGE = 200
+LONGEST_TEXT = 1024
+# With its deadline, a scheduled run would be dropped as stale.
+_HEADERS_OF_THE_LAST_TRY = (DEATHS_HEADER, TURN_HEADER, "redelivered", "periodic_deadline")
+
+
+class Letter(msgspec.Struct):
+    """Its arguments are shown as the sender chose to show them, and its body is never decoded."""
+
+    id: str
+    died_at: datetime
+    queue: str
+    reason: str
+    task_id: str | None
+    task: str | None
+    argsrepr: str | None
+    kwargsrepr: str | None
+    size: int
+
+
+def _text(value: Any) -> str | None:
+    return value[:LONGEST_TEXT].encode(errors="backslashreplace").decode() if isinstance(value, str) else None
+
+
+def _described(stored: DeadLetter) -> Letter:
+    try:
+        headers = unpack(stored.payload).headers
+    except MessageError:
+        headers = {}
+    return Letter(
+        stored.id,
+        datetime.fromtimestamp(stored.died_at, UTC),
+        stored.queue,
+        stored.reason,
+        stored.task_id,
+        stored.task_name,
+        _text(headers.get("argsrepr")),
+        _text(headers.get("kwargsrepr")),
+        len(stored.payload),
+    )
+
+
+class DeadLetters:
+    """A letter is named by its id, by its task's id, or by the start of either."""
+
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+
+    def count(self) -> int:
+        return self._app.broker.dead_letters.count()
+
+    def list(
+        self, limit: int | None = 50, offset: int = 0, task: str | None = None, queue: str | None = None
+    ) -> builtins.list[Letter]:
+        """Newest first. A limit of None lists them all."""
+        if limit is not None and task is None and queue is None:
+            return [_described(each) for each in self._app.broker.dead_letters.page(offset, limit)]
+        found = (
+            each for each in self._all() if task in (None, each.task_name) and queue in (None, each.queue)
+        )
+        return [_described(each) for each in itertools.islice(found, offset, limit and offset + limit)]
+
+    def get(self, name: str) -> Letter:
+        return _described(self._find(name))
+
+    def payload(self, name: str) -> bytes:
+        """The message as it was found, with its arguments in full."""
+        return self._find(name).payload
+
+    def resend(self, name: str) -> Letter:
+        """Put the message back in its queue, under its task id, in place of the letter."""
+        stored = self._find(name)
+        try:
+            message = _renewed(unpack(stored.payload), stored.queue)
+            queue = self._app.publisher.queues.spec(stored.queue)
+        except (MessageError, QueueNotFound) as error:
+            raise DeadLetterError(f"Dead letter {stored.id} cannot be sent again: {error.args[0]}") from error
+        if not self._app.broker.dead_letters.resend(stored.id, Outgoing(queue, message)):
+            raise DeadLetterError(f"Dead letter {stored.id} has just been sent again or deleted.")
+        return _described(stored)
+
+    def delete(self, names: Iterable[str]) -> int:
+        return self._app.broker.dead_letters.delete([self._find(name).id for name in names])
+
+    def purge(self, task: str | None = None, queue: str | None = None) -> int:
+        store = self._app.broker.dead_letters
+        if task is None and queue is None:
+            return store.expire(math.inf)
+        ids = [letter.id for letter in self.list(None, task=task, queue=queue)]
+        return sum(store.delete(ids[start : start + PAGE]) for start in range(0, len(ids), PAGE))
+
+    def _all(self) -> Iterator[DeadLetter]:
+        seen: set[str] = set()  # a new letter pushes older ones on to the next page
+        for offset in itertools.count(step=PAGE):
+            page = self._app.broker.dead_letters.page(offset, PAGE)
+            yield from (each for each in page if each.id not in seen)
+            seen.update(each.id for each in page)
+            if len(page) < PAGE:
+                return
+
+    def _find(self, name: str) -> DeadLetter:
+        name = name.strip()
+        if name.isprintable() and (exact := self._app.broker.dead_letters.get(name)):
+            return exact
+        found = []
+        for each in self._all() if name else ():
+            if each.task_id == name:
+                return each  # the newest, if the task died more than once
+            if each.id.startswith(name.lower()) or (each.task_id or "").startswith(name):
+                found.append(each.id)
+        if len(found) > 1:
+            raise DeadLetterError(f"{len(found)} dead letters start with {name!r}. Give more of the id.")
+        if not (stored := found and self._app.broker.dead_letters.get(found[0])):
+            raise DeadLetterError(f"There is no dead letter {name!r}.")
+        return stored
+
+
+def _renewed(message: Message, queue: str) -> Message:
+    headers, properties = message.headers, message.properties
+    if _has_passed(expires := headers.get("expires")):
+        raise MessageError(f"its task expired at {expires}, so a worker would discard it")
+    for name in _HEADERS_OF_THE_LAST_TRY:
+        headers.pop(name, None)
+    headers["sent_at"] = time.time()
+    if not isinstance(properties.get("priority"), int):
+        properties["priority"] = 0
+    # Straight to its queue: its exchange would also pass it to the others that are bound there.
+    properties.update(delivery_tag=uuid(), delivery_info={"exchange": "", "routing_key": queue})
+    return message
+
+
+def _has_passed(instant: Any) -> bool:
+    with contextlib.suppress(TypeError, ValueError):
+        moment = datetime.fromisoformat(instant)
+        return moment.replace(tzinfo=moment.tzinfo or UTC) < datetime.now(UTC)
+    return False

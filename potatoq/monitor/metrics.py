@@ -1,0 +1,146 @@
+"""Prometheus metrics, for the dashboard's /metrics and for a worker's own port."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from potatoq.exceptions import StorageError
+from potatoq.monitor.activity import RUNTIME_BOUNDS
+from potatoq.monitor.serving import listen, split_address
+from potatoq.monitor.workers import WorkerStatus
+from potatoq.states import FAILURE, SUCCESS
+from potatoq.utils.imports import require
+
+require("prometheus_client", "dashboard")
+
+from prometheus_client import CollectorRegistry, generate_latest  # noqa: E402
+from prometheus_client.core import (  # noqa: E402
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+logger = logging.getLogger("potatoq.monitor")
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# A name, its help, and how to read it from a thing. A name that ends in _total is a counter.
+_Reading = tuple[str, str, Callable[[Any], float | None]]
+
+_OF_QUEUES: list[_Reading] = [
+    ("queue_ready", "Tasks that wait for a worker.", lambda queue: queue.ready),
+    ("queue_parked", "Tasks that wait for their ETA.", lambda queue: queue.parked),
+    ("queue_age_seconds", "How long ago the next task was sent.", lambda q: q.age if q.ready else 0),
+    ("queue_workers", "Live workers that consume the queue.", lambda queue: queue.workers),
+]
+_OF_WORKERS: list[_Reading] = [
+    ("worker_healthy", "1 if its loops are turning.", lambda worker: not worker.problem(time.time())),
+    ("worker_busy", "Tasks that it is running.", lambda worker: worker.busy),
+    ("worker_concurrency", "Tasks that it can run at once.", lambda worker: worker.concurrency),
+]
+_OF_ENTRIES: list[_Reading] = [
+    ("schedule_paused", "1 if the entry is paused.", lambda entry: entry.state == "paused"),
+    ("schedule_overdue", "1 if a run is overdue.", lambda entry: entry.overdue),
+    ("schedule_lag_seconds", "How late its oldest unsent fire is.", lambda entry: entry.lag),
+    (
+        "schedule_last_success_timestamp_seconds",
+        "When a run last succeeded.",
+        lambda entry: entry.last_success and entry.last_success.timestamp(),
+    ),
+    ("schedule_consecutive_failures", "Runs that failed in a row.", lambda entry: entry.failures),
+    ("schedule_skipped_total", "Fires that were not sent.", lambda entry: entry.skipped),
+    ("schedule_dropped_total", "Runs that were sent and not started.", lambda entry: entry.dropped),
+]
+
+
+class _Scrape:
+    def __init__(self, app: Celery, worker_id: str | None) -> None:
+        self._app = app
+        self._worker_id = worker_id
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            metrics = list(self._read())
+        except StorageError as error:
+            logger.warning("Cannot read the metrics: %s", error)
+            metrics = []
+        yield GaugeMetricFamily("potatoq_broker_up", "1 if the broker answered.", bool(metrics))
+        yield from metrics
+
+    def _read(self) -> Iterator[Metric]:
+        monitor = self._app.monitor
+        workers = monitor.workers()
+        yield GaugeMetricFamily("potatoq_workers", "Live workers.", len(workers))
+        yield GaugeMetricFamily("potatoq_dead_letters", "Dead letters.", monitor.dead.count())
+        yield from _families(_OF_QUEUES, ["queue"], {(each.name,): each for each in monitor.queues()})
+        entries = self._app.schedules.listing(next=0).entries
+        in_force = {(each.name, each.task): each for each in entries if each.state != "archived"}
+        yield from _families(_OF_ENTRIES, ["entry", "task"], in_force)
+        workers = [each for each in workers if self._worker_id in (None, each.id)]
+        yield from _families(_OF_WORKERS, ["worker"], {(each.hostname,): each for each in workers})
+        yield from _activity(workers)
+
+
+def _families(readings: list[_Reading], labels: list[str], things: dict[Any, Any]) -> Iterator[Metric]:
+    for name, help_text, read in readings:
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"potatoq_{name}", help_text, labels=labels)
+        for values, thing in things.items():
+            if (value := read(thing)) is not None:
+                family.add_metric(values, value)
+        yield family
+
+
+def _activity(workers: Iterable[WorkerStatus]) -> list[Metric]:
+    outcomes = CounterMetricFamily(
+        "potatoq_tasks", "Runs, by how they ended.", labels=["worker", "task", "state"]
+    )
+    runtimes = HistogramMetricFamily("potatoq_task_runtime_seconds", "Run times.", labels=["worker", "task"])
+    waits = GaugeMetricFamily(
+        "potatoq_queue_wait_seconds", "How long the latest tasks had waited.", labels=["worker", "queue"]
+    )
+    bounds = [*map(str, RUNTIME_BOUNDS), "+Inf"]
+    for worker in workers:
+        for task, counts in worker.activity.tasks.items():
+            # With the zeros, `increase` sees a first failure.
+            for state, count in ({SUCCESS: 0, FAILURE: 0} | counts.states).items():
+                outcomes.add_metric([worker.hostname, task, state], count)
+            buckets = list(zip(bounds, itertools.accumulate(counts.buckets), strict=False))
+            runtimes.add_metric([worker.hostname, task], buckets, counts.seconds)
+        for queue, seconds in worker.activity.waits.items():
+            waits.add_metric([worker.hostname, queue], seconds)
+    return [outcomes, runtimes, waits]
+
+
+def exposition(app: Celery, worker_id: str | None = None) -> bytes:
+    """The broker's metrics, and those of one worker or of all."""
+    registry = CollectorRegistry()
+    registry.register(_Scrape(app, worker_id))
+    return generate_latest(registry)
+
+
+def serve(app: Celery, worker_id: str, address: str) -> Callable[[], None]:
+    """Answer scrapes at `[HOST:]PORT` from a thread, until the returned function is called."""
+
+    def respond(environ: dict[str, Any], start_response: Any) -> list[bytes]:
+        body = exposition(app, worker_id)
+        start_response("200 OK", [("Content-Type", CONTENT_TYPE)])
+        return [body]
+
+    server = listen(respond, *split_address(address))
+    threading.Thread(target=server.serve_forever, name="potatoq-metrics", daemon=True).start()
+
+    def stop() -> None:
+        server.shutdown()
+        server.server_close()
+
+    return stop

@@ -1,0 +1,47 @@
+"""A small threaded HTTP server, for the dashboard and for a worker's metrics."""
+
+from __future__ import annotations
+
+import socket
+from socketserver import ThreadingMixIn
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+
+from potatoq.exceptions import ImproperlyConfigured
+
+LOOPBACK = "127.0.0.1"
+
+
+class _Handler(WSGIRequestHandler):
+    timeout = 30
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Pages poll and Prometheus scrapes, so a log of requests would be noise."""
+
+
+class Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hung up or fell silent. The WSGI handler reports the app's errors itself."""
+
+
+def split_address(address: str | int) -> tuple[str, int]:
+    host, _, port = str(address).strip().rpartition(":")
+    if not (port.isdecimal() and int(port) < 65536):
+        raise ImproperlyConfigured(f"{address!r} is not an address. Write it like 9808 or 0.0.0.0:9808.")
+    return host.strip("[]") or LOOPBACK, int(port)
+
+
+def listen(application: Any, host: str, port: int) -> Server:
+    try:
+        server = Server(host, port)
+    except OSError as error:
+        raise ImproperlyConfigured(f"Cannot listen on {host}:{port}: {error.strerror}.") from error
+    server.set_app(application)
+    return server

@@ -1,0 +1,111 @@
+"""One task, and its place among the tasks that led to it and that it led to."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from potatoq.backends.base import DisabledBackend
+from potatoq.monitor.dead import Letter
+from potatoq.states import PENDING, STARTED
+from potatoq.utils.saferepr import saferepr
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+MOST_ANCESTORS = 30
+MOST_RELATIVES = 100
+LETTERS_SEARCHED = 500
+
+
+class Relative(msgspec.Struct):
+    id: str
+    depth: int
+    state: str
+    name: str | None
+
+
+class TaskStatus(msgspec.Struct):
+    """`name`, `worker` and `queue` are stored only with `result_extended`. Stored arguments are left out."""
+
+    id: str
+    state: str = PENDING
+    name: str | None = None
+    worker: str | None = None
+    queue: str | None = None
+    argsrepr: str | None = None
+    kwargsrepr: str | None = None
+    result: str | None = None  # its repr
+    traceback: str | None = None
+    date_done: str | None = None
+    group_id: str | None = None
+    letter: Letter | None = None
+    canvas: list[Relative] = []  # a tree in reading order, with this task in it
+    has_result_store: bool = True
+
+
+def describe_task(app: Celery, task_id: str) -> TaskStatus:
+    status = TaskStatus(task_id, has_result_store=not isinstance(app.backend, DisabledBackend))
+    if status.has_result_store:
+        family = _Family(app)
+        _add_stored(status, family.meta(task_id))
+        status.canvas = family.tree(task_id)
+    letters = app.monitor.dead.list(LETTERS_SEARCHED)
+    if letter := next((each for each in letters if each.task_id == task_id), None):
+        status.letter, status.name, status.queue = letter, letter.task, letter.queue
+        status.argsrepr, status.kwargsrepr = letter.argsrepr, letter.kwargsrepr
+    for worker in app.monitor.workers():
+        if running := next((each for each in worker.active if each.id == task_id), None):
+            status.name, status.worker = running.name, worker.hostname
+            status.argsrepr, status.kwargsrepr = running.argsrepr, running.kwargsrepr
+            status.state = STARTED if status.state == PENDING else status.state
+    return status
+
+
+def _add_stored(status: TaskStatus, meta: dict[str, Any]) -> None:
+    status.state = str(meta["status"])
+    for field in "name", "worker", "queue", "traceback", "date_done", "group_id":
+        setattr(status, field, str(meta[field]) if meta.get(field) else None)
+    if status.state != PENDING:
+        status.result = saferepr(meta.get("result"), 4096)
+
+
+class _Family:
+    def __init__(self, app: Celery) -> None:
+        self._backend = app.backend
+        self._metas: dict[str, dict[str, Any]] = {}
+
+    def meta(self, task_id: str) -> dict[str, Any]:
+        if task_id not in self._metas:
+            self._metas[task_id] = self._backend.get_task_meta(task_id, cache=False)
+        return self._metas[task_id]
+
+    def tree(self, task_id: str) -> list[Relative]:
+        line = [task_id]
+        while len(line) < MOST_ANCESTORS and (parent := self.meta(line[0]).get("parent_id")):
+            if parent in line:
+                break
+            line.insert(0, str(parent))
+        heirs = dict(pairwise(line))
+        relatives: dict[str, Relative] = {}
+        pending = deque([(line[0], 0)])
+        while pending:
+            member, depth = pending.popleft()
+            if member in relatives or (len(relatives) >= MOST_RELATIVES and member not in line):
+                continue
+            meta = self.meta(member)
+            relatives[member] = Relative(member, depth, str(meta["status"]), meta.get("name"))
+            children = [*_task_ids(meta.get("children") or ()), *filter(None, [heirs.get(member)])]
+            pending.extendleft((child, depth + 1) for child in reversed(children))
+        return list(relatives.values())
+
+
+def _task_ids(references: Any) -> list[str]:
+    """From `((id, parent), members)`, where only a group has members."""
+    ids = []
+    for (task_id, _), members in references:
+        ids += [str(task_id)] if members is None else _task_ids(members)
+    return ids

@@ -1,0 +1,97 @@
+"""Workers as their heartbeats describe them, and whether they are healthy."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from potatoq.monitor.activity import Activity, Point
+
+logger = logging.getLogger("potatoq.monitor")
+
+PATIENCE = 30.0
+
+
+class RunningTask(msgspec.Struct):
+    id: str
+    name: str
+    argsrepr: str | None = None
+    kwargsrepr: str | None = None
+    time_start: float | None = None
+
+
+class WorkerStatus(msgspec.Struct):
+    """As of `heartbeat_at`. Instants are epoch seconds on the worker's clock."""
+
+    hostname: str  # its node name
+    id: str = ""
+    host: str = ""
+    pid: int = 0
+    version: str = ""
+    started_at: float = 0.0
+    heartbeat_at: float = 0.0
+    pool: str = ""
+    concurrency: int = 0
+    busy: int = 0
+    processed: int = 0
+    queues: list[str] = []
+    active: list[RunningTask] = []
+    fetch_lag: float = 0.0  # since its most stalled fetch loop last heard from the broker
+    schedule_lag: float | None = None  # since its schedule loop last turned
+    activity: Activity = msgspec.field(default_factory=Activity)
+
+    def problem(self, now: float, patience: float = PATIENCE) -> str | None:
+        """Why it is not healthy. Being busy is no problem."""
+        silences = {
+            "it has sent no heartbeat": now - self.heartbeat_at,
+            "its fetch loop has not turned": self.fetch_lag,
+            "its schedule loop has not turned": self.schedule_lag or 0.0,
+        }
+        found = (f"{what} for {seconds:.0f} s" for what, seconds in silences.items() if seconds > patience)
+        return next(found, None)
+
+
+class Health(msgspec.Struct):
+    workers: list[str]  # those that were checked
+    problems: list[str]
+
+    def __bool__(self) -> bool:
+        return not self.problems
+
+
+_decode = msgspec.json.Decoder(WorkerStatus).decode
+
+
+def read_workers(registry: Mapping[str, bytes]) -> list[WorkerStatus]:
+    workers = []
+    for worker_id, info in registry.items():
+        try:
+            workers.append(worker := _decode(info))
+            worker.id = worker_id
+        except (ValueError, RecursionError) as error:
+            logger.warning("The heartbeat of worker %r cannot be read: %s", worker_id, error)
+    return sorted(workers, key=lambda worker: (worker.hostname, worker.started_at))
+
+
+def told_apart(workers: list[WorkerStatus]) -> list[WorkerStatus]:
+    """A later namesake gets a suffix, so that each has a row and metrics of its own."""
+    seen: Counter[str] = Counter()
+    for worker in workers:
+        seen[worker.hostname] += 1
+        if (number := seen[worker.hostname]) > 1:
+            worker.hostname += f" ({number})"
+    return workers
+
+
+def combined(histories: Iterable[Iterable[Point]]) -> list[Point]:
+    totals: dict[int, Point] = {}
+    for history in histories:
+        for point in history:
+            total = totals.setdefault(point.at, Point(point.at))
+            total.finished += point.finished
+            total.failed += point.failed
+            total.wait = max(total.wait, point.wait)
+    return [totals[at] for at in sorted(totals)]
