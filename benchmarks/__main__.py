@@ -19,7 +19,8 @@ SECTIONS = {
     "celery": ("Beside Celery on Redis", versus.celery_cases, 3),
     "wide": ("Other workloads on Redis", versus.wide_cases, 1),
     "commands": ("Commands", versus.command_cases, 1),
-    "idle": ("An idle worker", versus.steady_cases, 1),
+    "results": ("Results kept on the broker's server", versus.result_cases, 1),
+    "idle": ("An idle worker", versus.idle_cases, 1),
     "backlog": ("Ten times the backlog", versus.backlog_cases, 1),
 }
 PACKAGES = ("potatoq", "celery", "huey", "dramatiq", "taskiq", "pgqueuer")

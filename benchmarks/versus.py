@@ -7,7 +7,7 @@ from time import monotonic
 from benchmarks.peers import PROJECT
 from benchmarks.report import US, Case
 from benchmarks.servers import BROKERS
-from benchmarks.trial import Trial
+from benchmarks.trial import Trial, TrialFailed
 
 LIBRARIES = {US: "potatoq", "Celery": "celery"}
 AS_POTATOQ = {"library": "potatoq"}
@@ -54,9 +54,9 @@ def first_task(plan, library):
         return (trial.wait_for_first() - launched) * 1000
 
 
-def memory(plan, library, tasks=200, broker="redis"):
-    with _trial(plan, library, tasks, broker) as trial:
-        trial.client("scenes", "fill", AS_POTATOQ, tasks=tasks)
+def memory(plan, library):
+    with _trial(plan, library, 200) as trial:
+        trial.client("scenes", "fill", AS_POTATOQ, tasks=200)
         _start(trial, "-B")
         trial.drain_rate(plan.seconds)
         return trial.memory_mb()
@@ -131,7 +131,7 @@ def wide_cases(plan):
     yield drained("1 MB arguments", tasks=max(plan.tasks // 200, 20), fill={"size": 1_000_000})
     yield drained("50 queues", flags="-Q {queues}", fill={"queues": 50})
     yield drained("priorities", fill={"priorities": 10})
-    yield drained("a retry each", tasks=plan.tasks // 40, fill={"task": "retry_once"})
+    yield drained("retries", action="fill_with_retries")
     yield drained(
         f"{plan.tasks * 5:,} ETA tasks", tasks=plan.tasks // 20, action="fill_with_eta", per_task=101
     )
@@ -158,7 +158,17 @@ def command_cases(plan):
         yield _both(name, "ms", command, plan, ["-m", "{}", "-A", PROJECT, *line.split()], needs_worker)
 
 
-def steady_cases(plan):
+def result_cases(plan):
+    for broker in (each for each in plan.brokers if each != "amqp"):
+        name, setup = BROKERS[broker], {"broker": broker, "results": True}
+        trip = partial(scene, plan, "potatoq", "round_trip", {"seconds": plan.seconds / 3}, **setup)
+        chord = partial(scene, plan, "potatoq", "chord", {"size": 1000}, **setup)
+        yield Case(f"{name}: drain", "tasks/s", {US: partial(drain, plan, "potatoq", **setup)})
+        yield Case(f"{name}: `delay().get()`", "ms", {US: trip})
+        yield Case(f"{name}: chord of 1,000", "ms", {US: chord})
+
+
+def idle_cases(plan):
     for broker in plan.brokers:
         name = BROKERS[broker]
         wake = partial(scene, plan, "potatoq", "wake", {"tasks": 30}, broker=broker)
@@ -166,9 +176,24 @@ def steady_cases(plan):
         yield Case(f"{name}: from send to start, when idle", "ms", {US: wake})
 
 
+def backlog(plan, broker, tasks, memories):
+    with _trial(plan, "potatoq", tasks, broker) as trial:
+        trial.client("celery_api", "fill", tasks=tasks)
+        _start(trial, "")
+        rate = trial.drain_rate(plan.seconds)
+        memories.append(trial.memory_mb())
+        return rate
+
+
 def backlog_cases(plan):
     for broker in plan.brokers:
         for tasks in (plan.tasks, plan.tasks * 10):
-            name = f"{BROKERS[broker]}: {tasks:,} waiting"
-            yield Case(name, "tasks/s", {US: partial(drain, plan, "potatoq", tasks=tasks, broker=broker)})
-            yield Case(name, "MB", {US: partial(memory, plan, "potatoq", tasks, broker)})
+            name, memories = f"{BROKERS[broker]}: {tasks:,} waiting", []
+            yield Case(name, "tasks/s", {US: partial(backlog, plan, broker, tasks, memories)})
+            yield Case(name, "MB", {US: partial(_next_of, memories)})
+
+
+def _next_of(measured):
+    if not measured:
+        raise TrialFailed("The drain that measures it failed.")
+    return measured.pop()

@@ -21,11 +21,11 @@ def noop(number, other):
     stamps[number] = monotonic()
 
 
-@app.task(name="retry_once", bind=True)
-def retry_once(self, number, other):
-    if not self.request.retries:
+@app.task(name="retry", bind=True, max_retries=None)
+def retry(self, number, tries):
+    stamps[number * tries + self.request.retries] = monotonic()
+    if self.request.retries + 1 < tries:
         raise self.retry(countdown=0)
-    stamps[number] = monotonic()
 
 
 @app.task(name="sleep")
@@ -65,9 +65,8 @@ def send(start, stop):
 
 def send_bulk(start, stop):
     if SETUP["library"] == "potatoq":
-        with app.bulk():
-            return send(start, stop)
+        noop.delay_many((number, 1) for number in range(start, stop))
+        return
     with app.producer_or_acquire() as producer:
         for number in range(start, stop):
             noop.apply_async((number, 1), producer=producer)
-    return None

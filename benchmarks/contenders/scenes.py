@@ -8,6 +8,7 @@ from benchmarks.contenders import QUEUE, stamps
 from benchmarks.contenders.celery_api import app, count, library, noop, sleep
 
 ETA_TASKS_PER_PROBE = 100
+TRIES = 20
 
 
 def fill(tasks, task="noop", other=1, size=0, queues=1, priorities=1):
@@ -25,6 +26,11 @@ def fill_with_eta(tasks):
             for _ in range(ETA_TASKS_PER_PROBE):
                 noop.apply_async((0, 1), countdown=86400)
             noop.delay(number, 1)
+
+
+def fill_with_retries(tasks):
+    """Each try counts as a task."""
+    fill(tasks // TRIES, "retry", TRIES)
 
 
 def fill_with_chain(tasks):
