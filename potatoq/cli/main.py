@@ -22,13 +22,17 @@ COMMANDS = {
     "beat": ("potatoq.cli.beat:beat", "Send periodic runs, and run no tasks."),
     "call": ("potatoq.cli.tasks:call", "Send a task by name."),
     "control": ("potatoq.cli.remote:control", "Give the workers an order."),
+    "dashboard": ("potatoq.cli.dashboard:dashboard", "Serve the operator's pages and Prometheus metrics."),
+    "dead": ("potatoq.cli.dead:dead", "List, show, send again and purge dead letters."),
     "doctor": ("potatoq.cli.doctor:doctor", "Check a Celery project before it moves."),
     "events": ("potatoq.cli.events:events", "Watch workers and tasks."),
+    "health": ("potatoq.cli.watch:health", "Check this host's workers, for a container's probe."),
     "inspect": ("potatoq.cli.remote:inspect", "Ask the workers a question."),
     "list": ("potatoq.cli.queues:list_", "List the queues and their bindings."),
     "migrate": ("potatoq.cli.migrate:migrate", "Create or upgrade the tables in PostgreSQL or SQLite."),
     "multi": ("potatoq.cli.multi:multi", "Start and stop workers in the background."),
     "purge": ("potatoq.cli.queues:purge", "Delete every waiting message."),
+    "queues": ("potatoq.cli.watch:queues", "Show what waits in each queue."),
     "report": ("potatoq.cli.shell:report", "Print versions and settings for a bug report."),
     "result": ("potatoq.cli.tasks:result", "Wait for a task, and print what it returned."),
     "rollback": ("potatoq.cli.rollback:rollback", "Ready the broker for a return to Celery."),
@@ -36,11 +40,14 @@ COMMANDS = {
     "schedule": ("potatoq.cli.schedule:schedule", "Show and change periodic entries."),
     "shell": ("potatoq.cli.shell:shell", "Open a Python shell with the app and its tasks."),
     "status": ("potatoq.cli.remote:status", "List the workers that are online."),
+    "top": ("potatoq.cli.watch:top", "Watch queues, workers and running tasks."),
     "worker": ("potatoq.cli.worker:worker", "Run tasks and periodic entries."),
+    "workers": ("potatoq.cli.watch:workers", "Show each live worker's load and health."),
 }
 
 _NEED_NO_APP = ("run", "multi")
 _CLEAR_ERRORS = (
+    exceptions.DeadLetterError,
     exceptions.ImproperlyConfigured,
     exceptions.MessageError,
     exceptions.ScheduleError,

@@ -16,7 +16,7 @@ import msgspec
 from potatoq.brokers.ports.queues import DeadLetter, Outgoing
 from potatoq.exceptions import DeadLetterError, MessageError, QueueNotFound
 from potatoq.protocol.envelope import Message, unpack
-from potatoq.protocol.task import DEATHS_HEADER, TURN_HEADER
+from potatoq.protocol.task import DEATHS_HEADER, SENT_HEADER, TURN_HEADER
 from potatoq.utils import uuid
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ def _renewed(message: Message, queue: str) -> Message:
         raise MessageError(f"its task expired at {expires}, so a worker would discard it")
     for name in _HEADERS_OF_THE_LAST_TRY:
         headers.pop(name, None)
-    headers["sent_at"] = time.time()
+    headers[SENT_HEADER] = time.time()
     if not isinstance(properties.get("priority"), int):
         properties["priority"] = 0
     # Straight to its queue: its exchange would also pass it to the others that are bound there.

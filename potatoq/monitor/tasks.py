@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +41,7 @@ class TaskStatus(msgspec.Struct):
     kwargsrepr: str | None = None
     result: str | None = None  # its repr
     traceback: str | None = None
-    date_done: str | None = None
+    date_done: datetime | None = None
     group_id: str | None = None
     letter: Letter | None = None
     canvas: list[Relative] = []  # a tree in reading order, with this task in it
@@ -67,8 +68,11 @@ def describe_task(app: Celery, task_id: str) -> TaskStatus:
 
 def _add_stored(status: TaskStatus, meta: dict[str, Any]) -> None:
     status.state = str(meta["status"])
-    for field in "name", "worker", "queue", "traceback", "date_done", "group_id":
+    for field in "name", "worker", "queue", "traceback", "group_id":
         setattr(status, field, str(meta[field]) if meta.get(field) else None)
+    if done := meta.get("date_done"):
+        done = datetime.fromisoformat(done) if isinstance(done, str) else done
+        status.date_done = done.replace(tzinfo=done.tzinfo or UTC)
     if status.state != PENDING:
         status.result = saferepr(meta.get("result"), 4096)
 
