@@ -12,6 +12,7 @@ from potatoq.app.context import Context
 from potatoq.app.trace import Fence
 from potatoq.brokers.ports.queues import Delivery, Holder, Requeue, Settlement
 from potatoq.exceptions import StorageError
+from potatoq.protocol.task import SENT_HEADER
 from potatoq.worker.admission import Admission
 from potatoq.worker.jobs import Fate, Job, add_fate
 from potatoq.worker.journal import Journal
@@ -78,7 +79,11 @@ class Feed:
                 self._put_first(Settlement(requeued=[Requeue(each) for each in unsettled]), [])
                 raise
             self._start_by, self.arrived_at = asked_at + self._safe_for, monotonic()
-            if jobs and type(sent_at := jobs[0].request.get("sent_at")) is float and not jobs[0].request.eta:
+            if (
+                jobs
+                and type(sent_at := jobs[0].request.get(SENT_HEADER)) is float
+                and not jobs[0].request.eta
+            ):
                 self._site.meter.waited(jobs[0].delivery.queue, time() - sent_at)
             self.waiting.extend(jobs)
             return len(deliveries)

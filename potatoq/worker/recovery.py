@@ -11,6 +11,7 @@ import msgspec
 from potatoq import states
 from potatoq.brokers.ports.queues import Delivery, Holder, Requeue, Settlement
 from potatoq.exceptions import StorageError
+from potatoq.protocol.task import SENT_HEADER
 from potatoq.worker import journal
 from potatoq.worker.admission import Admission
 from potatoq.worker.feed import HolderInfo
@@ -127,5 +128,5 @@ class Recovery:
         if meta["status"] not in states.READY_STATES:
             return None
         # An id that is used again, as when a dead letter is resent, still has its earlier result.
-        done, sent = meta.get("date_done"), job.request.get("sent_at")
+        done, sent = meta.get("date_done"), job.request.get(SENT_HEADER)
         return meta if done and sent and self._admission.instant(str(done)) >= sent else None

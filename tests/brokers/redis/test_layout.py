@@ -67,7 +67,7 @@ def test_the_age_of_a_queue_is_that_of_its_next_message(redis_url):
     broker = connect(redis_url)
     for sent_at, priority in (100.5, 9), (200.25, 3), (300, 3):
         message = outgoing("a", priority=priority)
-        message.message.headers["sent_at"] = sent_at
+        message.message.headers["potatoq_sent"] = sent_at
         broker.queues.send([message])
     assert broker.queues.depth("celery").oldest == 200.25
 

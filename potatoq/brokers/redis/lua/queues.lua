@@ -17,7 +17,7 @@ end
 local function sent_at(queue, steps)
   for _, step in ipairs(steps) do
     local payload = call('LINDEX', ready_key(queue, step), -1)
-    if payload then return string.match(payload, '"sent_at": ?(%d+%.?%d*)') or false end
+    if payload then return string.match(payload, '"potatoq_sent": ?(%d+%.?%d*)') or false end
   end
   return false
 end
