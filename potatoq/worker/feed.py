@@ -45,6 +45,8 @@ class Feed:
         self._journal = Journal(site.folder, holder_id)
         self.consumer = site.app.broker.queues.consumer(holder, queues, site.lease)
         self._note_start = self.consumer.note_start
+        # A transport that keeps no record of starts hands out again whatever is not acknowledged.
+        self._acknowledge = getattr(self.consumer, "acknowledge", None)
         # Nobody takes a holder for dead this soon after it last asked for messages.
         self._safe_for = site.lease / 3
         self.admission = Admission(site, Fence(self._safe_for, self._check_fence))
@@ -99,6 +101,8 @@ class Feed:
                     self._journal.start(seq)
                     if self._note_start:
                         self._note_start(seq)
+                    elif self._acknowledge and not job.plan.task.acks_late:
+                        self._acknowledge(job.delivery)
                     # The clock is read last: a process frozen before that must not start what it has lost.
                     if time() < self._start_by:
                         job.started_at = monotonic()

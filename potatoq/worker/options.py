@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 import socket
-import stat
-import tempfile
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from potatoq.exceptions import ImproperlyConfigured
+from potatoq.utils.folders import private_temporary_folder
 from potatoq.utils.nodenames import default_nodename, host_format
 from potatoq.utils.sysinfo import cpu_budget, is_auto_concurrency
 from potatoq.utils.text import did_you_mean
@@ -147,22 +146,16 @@ def _bounds(autoscale: Any) -> tuple[int, int]:
 
 def state_folder(app: Celery) -> Path:
     """Where the workers of this app, broker and user keep what must outlive a process."""
-    root = Path(app.conf.worker_state_dir or Path(tempfile.gettempdir(), f"potatoq-{os.geteuid()}"))
     try:
+        root = Path(app.conf.worker_state_dir or private_temporary_folder())
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        found = root.lstat()
-        # In a shared temporary folder, someone else could have made it first.
-        if not app.conf.worker_state_dir and (
-            found.st_uid != os.geteuid() or stat.S_IMODE(found.st_mode) != 0o700
-        ):
-            raise PermissionError(0, "it is not private to this user")
         options = app.conf.broker_transport_options or {}
         owner = repr((app.main, app.broker.url, options.get("global_keyprefix"), options.get("schema")))
         folder = root / hashlib.sha256(owner.encode()).hexdigest()[:16]
         folder.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
         raise ImproperlyConfigured(
-            f"Cannot keep the worker's records in {root}: {error.strerror}. "
+            f"Cannot keep the worker's records in {error.filename}: {error.strerror}. "
             "Set worker_state_dir to another folder."
         ) from None
     return folder
