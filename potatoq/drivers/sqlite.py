@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from potatoq.drivers.doorbell import Doorbell, ring
+from potatoq.drivers.doorbell import Bell, BellListener
 from potatoq.drivers.sql import READ_VERSION, VERSIONS_TABLE, Parameters, Row, Schema
 from potatoq.exceptions import ImproperlyConfigured, StorageError, StorageRefused
 from potatoq.utils.urls import redact
@@ -21,7 +21,7 @@ from potatoq.utils.urls import redact
 T = TypeVar("T")
 
 OLDEST_SQLITE = (3, 35)  # RETURNING
-PAGE_BYTES = 2048  # a commit writes whole pages, and most carry one small message
+PAGE_BYTES = 1024  # a commit writes whole pages, and most carry one small message
 LOG_LIMIT = 16 * 1024 * 1024
 CALLS_BETWEEN_LOG_CHECKS = 32
 _NOW = "((julianday('now') - 2440587.5) * 86400.0)"
@@ -87,6 +87,7 @@ class SQLiteDatabase:
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
         self._pid = os.getpid()
+        self._bells: dict[str, Bell] = {}
         self._calls = 0
         self._next_checkpoint = 0.0
         with _files_lock:
@@ -120,11 +121,11 @@ class SQLiteDatabase:
                 raise self._translate(error) from error
 
     def notify(self, topic: str) -> None:
-        ring(f"{self.path}-{topic}")
+        (self._bells.get(topic) or self._bell(topic)).ring()
 
-    def listen(self, topic: str) -> Doorbell:
+    def listen(self, topic: str) -> BellListener:
         self.migrate()
-        return Doorbell(f"{self.path}-{topic}", permissions_of=self.path)
+        return BellListener(self._bell(topic))
 
     def migrate(self) -> None:
         self.run("SELECT 1")
@@ -134,9 +135,13 @@ class SQLiteDatabase:
 
     def close(self) -> None:
         with self._lock:
-            connection, self._connection = self._connection, None
+            connection, self._connection, self._bells = self._connection, None, {}
             if connection is not None:
                 connection.close()
+
+    def _bell(self, topic: str) -> Bell:
+        bell = self._bells[topic] = self._bells.get(topic) or Bell(self.path, topic)
+        return bell
 
     @contextlib.contextmanager
     def _writing(self, connection: sqlite3.Connection) -> Iterator[Transaction]:

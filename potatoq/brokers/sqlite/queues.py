@@ -11,7 +11,7 @@ from pathlib import Path
 from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Delivery, Holder, Outgoing, QueueSpec, Settlement
 from potatoq.brokers.sql.consumer import SQLConsumer
 from potatoq.brokers.sql.queues import MessageRow, SQLQueues, row_of
-from potatoq.drivers.doorbell import Doorbell
+from potatoq.drivers.doorbell import BellListener
 from potatoq.drivers.sql import Session, load_queries
 from potatoq.drivers.sqlite import SQLiteDatabase, Transaction, render
 
@@ -48,7 +48,7 @@ class SQLiteQueues(SQLQueues):
 
 class SQLiteConsumer(SQLConsumer):
     _queues: SQLiteQueues
-    _doorbell: Doorbell | None = None
+    _doorbell: BellListener | None = None
 
     def close(self) -> None:
         if self._doorbell is not None:
@@ -102,7 +102,7 @@ class SQLiteConsumer(SQLConsumer):
         waits = (0.0 if ready else until_due for _, ready, until_due in rows)
         return min((wait for wait in waits if wait is not None), default=math.inf)
 
-    def _listener(self) -> Doorbell:
+    def _listener(self) -> BellListener:
         if self._doorbell is None:
             self._doorbell = self._queues.database.listen(TOPIC)
         return self._doorbell
