@@ -217,6 +217,9 @@ class Scheduler:
         return ""
 
 
+UNWRAPPED_APPLY_ENTRY = Scheduler.apply_entry
+
+
 class PersistentScheduler(Scheduler):
     """Writes no file: the worker that runs a scheduler keeps each entry's last run in the broker."""
 

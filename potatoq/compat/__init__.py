@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 
+from potatoq import signals
 from potatoq.compat.alias import AliasFinder
+from potatoq.compat.flushing import flush_sentry
 from potatoq.exceptions import ImproperlyConfigured
 
 __all__ = ["install", "is_installed"]
@@ -21,6 +23,7 @@ def install() -> None:
             "with `potatoq run -- COMMAND`."
         )
     sys.meta_path.insert(0, AliasFinder())
+    signals.worker_process_shutdown.connect(flush_sentry)
 
 
 def is_installed() -> bool:

@@ -52,7 +52,9 @@ class AliasFinder:
         assert placeholder.__spec__ is not None
         module = sys.modules[placeholder.__name__] = import_module(placeholder.__spec__.loader_state)
         if placeholder.__name__ == "celery":
-            vars(module)["__version__"] = CELERY_VERSION  # add-ons choose their code paths by it
+            # Add-ons choose their code paths by the version.
+            numbers = module.version_info_t(*map(int, CELERY_VERSION.split(".")))
+            vars(module).update(__version__=CELERY_VERSION, VERSION=numbers, version_info=numbers)
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
         """Answers `importlib.metadata.version("celery")`, which add-ons ask before they turn on."""

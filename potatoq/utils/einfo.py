@@ -14,7 +14,16 @@ _Step = tuple[CodeType, str | None, int, int]  # code, module, line, instruction
 _MAX_STEPS = 125
 
 
-class ExceptionWithTraceback(Exception):
+class _PassesForBilliards:
+    """Add-ons test these objects against billiard's classes, which are too slow to import and extend."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        ours = type(self)
+        return getattr(sys.modules.get("billiard.einfo"), ours.__name__, ours)
+
+
+class ExceptionWithTraceback(_PassesForBilliards, Exception):
     """The type of `ExceptionInfo.exception`, as in Celery: `exc` is what was raised, and is what pickles."""
 
     def __init__(self, exc: BaseException, tb: str) -> None:
@@ -33,7 +42,7 @@ def _itself(exc: BaseException) -> BaseException:
     return exc
 
 
-class ExceptionInfo:
+class ExceptionInfo(_PassesForBilliards):
     """An exception with its traceback; by default the one being handled.
 
     It copies positions out of the traceback and holds no frames, so once the exception's own
@@ -66,6 +75,9 @@ class ExceptionInfo:
     @property
     def exc_info(self) -> tuple[Any, Any, Any]:
         return self.type, self.exc, self.tb
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         from potatoq.utils.serialization import get_pickleable_etype, get_pickleable_exception

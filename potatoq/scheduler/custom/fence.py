@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from potatoq.app.entries.model import Entry, key_of
-from potatoq.beat import ScheduleEntry, logger
+from potatoq.beat import logger
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.brokers.ports.schedules import Change
 from potatoq.exceptions import StorageError
@@ -87,9 +87,8 @@ class Fence:
         return schedstate(True, wait)
 
     def _recall_last_run(self, entry: Any) -> None:
-        """A plain entry saves nothing itself, and each restart would start its wait afresh."""
         identity = entry.name, entry.task
-        if identity in self._recalled or getattr(type(entry), "__next__", None) is not ScheduleEntry.__next__:
+        if identity in self._recalled or not records.is_forgetful(entry):
             return
         state, revision = self._read(entry)
         if (last := state.cursor or state.last_sent) is None:

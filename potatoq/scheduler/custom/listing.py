@@ -10,6 +10,7 @@ from potatoq.app.entries import calls
 from potatoq.app.entries.collect import custom_scheduler
 from potatoq.app.entries.model import Call, Entry, key_of
 from potatoq.exceptions import ScheduleError
+from potatoq.scheduler.custom import records
 from potatoq.scheduler.custom.choice import service_for
 from potatoq.schedules import crontab, make_timetable, schedule
 
@@ -27,7 +28,7 @@ def listed(app: Celery) -> list[tuple[Entry, float | None]]:
 
 
 def _entries(scheduler: Any) -> Iterable[Any]:
-    """The `schedule` of these two add-ons holds only what is due soon."""
+    """The `schedule` of these two add-ons holds only what is due soon, and setting them up writes."""
     packages = {cls.__module__.partition(".")[0] for cls in type(scheduler).__mro__}
     if "django_celery_beat" in packages:
         rows = scheduler.Model.objects.enabled().select_related("interval", "crontab", "solar", "clocked")
@@ -37,6 +38,7 @@ def _entries(scheduler: Any) -> Iterable[Any]:
 
         keys = get_redis(scheduler.app).zrange(scheduler.app.redbeat_conf.schedule_key, 0, -1)
         return [entry for key in keys if (entry := scheduler.Entry.from_key(key, app=scheduler.app)).enabled]
+    scheduler.setup_schedule()
     return list(scheduler.schedule.values())
 
 
@@ -59,8 +61,10 @@ def _text(when: Any) -> str:
 
 
 def _next_run(entry: Any) -> float | None:
+    if records.is_forgetful(entry) and not isinstance(entry.schedule, crontab):
+        return None  # it counts from a last run that this copy does not know
     try:
         wait = entry.schedule.remaining_estimate(entry.last_run_at or entry.default_now())
     except (AttributeError, NotImplementedError):
         return None
-    return round(time.time() + max(float(wait.total_seconds()), 0), 1) if wait is not None else None
+    return round(time.time() + max(float(wait.total_seconds()), 0) + 0.4) if wait is not None else None

@@ -6,11 +6,10 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from potatoq.beat import ScheduleEntry, Scheduler, logger
+from potatoq.beat.scheduler import UNWRAPPED_APPLY_ENTRY
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
-
-_UNWRAPPED = Scheduler.apply_entry
 
 
 class _Rehearsal(Scheduler):
@@ -20,7 +19,9 @@ class _Rehearsal(Scheduler):
 
 def observed(app: Celery, name: str, options: dict[str, Any]) -> dict[str, Any]:
     """Show a run of a `beat_schedule` entry to any such wrapper, and return the options as it leaves them."""
-    if Scheduler.apply_entry is _UNWRAPPED or not (row := (app.conf.beat_schedule or {}).get(name)):
+    if Scheduler.apply_entry is UNWRAPPED_APPLY_ENTRY or not (
+        row := (app.conf.beat_schedule or {}).get(name)
+    ):
         return options
     try:
         entry = ScheduleEntry(

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from potatoq.app.entries.model import key_of
+from potatoq.beat import ScheduleEntry
 from potatoq.brokers.ports.schedules import ScheduleStore
 from potatoq.scheduler import state as states
 from potatoq.scheduler.state import State
+
+
+def is_forgetful(entry: object) -> bool:
+    """A plain entry saves nothing itself, so each restart would begin its wait afresh."""
+    return getattr(type(entry), "__next__", None) is ScheduleEntry.__next__
 
 
 def read(store: ScheduleStore, name: str, task: str) -> tuple[State, int]:

@@ -1,0 +1,1 @@
+"""The command line, at the paths where Celery has it."""

@@ -1,0 +1,3 @@
+from potatoq.cli.beat import beat
+
+__all__ = ["beat"]

@@ -1,0 +1,4 @@
+from potatoq.cli.main import main
+from potatoq.cli.main import potatoq as celery
+
+__all__ = ["celery", "main"]

@@ -1,0 +1,3 @@
+from potatoq.cli.worker import worker
+
+__all__ = ["worker"]
