@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Iterable
 from datetime import timedelta
-from traceback import format_exception
 from typing import TYPE_CHECKING, Any
 
 from potatoq import exceptions, states
@@ -100,9 +99,7 @@ class Backend(Codec, Reader):
         self._conclude(task_id, exc, state, traceback, request, store_result)
         if (chain := getattr(request, "chain", None)) and state in states.PROPAGATE_STATES:
             # In the order they would have run, so that whoever waits for the last finds all the others.
-            failures.abandon(
-                self, reversed(chain), exc, traceback, state, store_result or not self.counts_chords
-            )
+            failures.abandon(self, reversed(chain), exc, traceback, state, store_result)
         if call_errbacks and getattr(request, "errbacks", None):
             self._call_task_errbacks(request, exc, traceback)
 
@@ -225,9 +222,7 @@ class Backend(Codec, Reader):
     def chord_error_from_stack(self, callback: Any, exc: BaseException | None = None) -> None:
         """Fail a chord's body, and all that would have followed it, without running it."""
         error = exc or sys.exception() or exceptions.ChordError()
-        traceback = "".join(format_exception(error))
-        self._call_task_errbacks(failures.request_for(callback), error, None)
-        failures.abandon(self, [callback], error, traceback, FAILURE, store=True)
+        failures.fail_body(self, callback, error)
 
     def on_task_call(self, producer: Any, task_id: str) -> Any:
         return {}

@@ -5,9 +5,11 @@ from __future__ import annotations
 import inspect
 import logging
 from collections.abc import Iterable, Iterator
+from traceback import format_exception
 from typing import TYPE_CHECKING, Any
 
 from potatoq import _upward
+from potatoq.states import FAILURE
 from potatoq.utils.functional import arity_greater, maybe_list
 
 if TYPE_CHECKING:
@@ -57,10 +59,27 @@ def abandon(
     """Give the outcome to every task of these steps, and count each in the chord that waits for it."""
     for step, is_awaited in _tasks_within(steps):
         request = request_for(step)
-        if request.id and store:
+        is_polled = request.chord and not backend.counts_chords
+        if request.id and (store or is_polled or not _ignores_result(backend.app, step)):
             backend.store_result(request.id, exc, state, traceback=traceback, request=request)
         if request.id and request.chord and is_awaited:
             backend.on_chord_part_return(request, state, exc)
+
+
+def fail_body(backend: Backend, body: Sig, error: BaseException) -> None:
+    """As in Celery, each member of a group fails by itself, and with the header's own error."""
+    starts = [body]
+    if body.get("subtask_type") == "group":
+        starts, error = list(body["kwargs"]["tasks"]), error.__cause__ or error
+        starts.append({**body, "kwargs": {"tasks": []}})  # for the errbacks of the group as a whole
+    for start in starts:
+        backend._call_task_errbacks(request_for(start), error, None)
+    abandon(backend, [body], error, "".join(format_exception(error)), FAILURE, store=True)
+
+
+def _ignores_result(app: Celery, step: Sig) -> bool:
+    by_default = getattr(app.tasks.get(step["task"]), "ignore_result", app.conf.task_ignore_result)
+    return bool((step.get("options") or {}).get("ignore_result", by_default))
 
 
 def _tasks_within(steps: Iterable[Sig], is_awaited: bool = True) -> Iterator[tuple[Sig, bool]]:
@@ -83,6 +102,7 @@ def request_for(step: Sig) -> Any:
     options = step.get("options") or {}
     return _upward.new_request(
         id=options.get("task_id"),
+        correlation_id=options.get("task_id"),
         task=step.get("task"),
         args=step.get("args"),
         kwargs=step.get("kwargs"),

@@ -21,11 +21,18 @@ if TYPE_CHECKING:
 Callback = Callable[..., Any] | None
 
 
+def checked(task_id: str) -> str:
+    """An id that a store would refuse must not fail the request that it shares with others' ids."""
+    if not (task_id and str(task_id).isprintable()):
+        raise ValueError(f"Cannot wait for the task id {task_id!r}: it is empty or has control characters.")
+    return task_id
+
+
 class Wait:
     """One caller's wait: what is still missing, and whether to go on."""
 
     def __init__(self, task_ids: Iterable[str], timeout: float | None, patience: float, on_message: Callback):
-        self.pending = dict.fromkeys(task_ids)
+        self.pending = dict.fromkeys(map(checked, task_ids))
         self._deadline = monotonic() + timeout if timeout else float("inf")
         self._patience = patience
         self._on_message = on_message

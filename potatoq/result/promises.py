@@ -6,6 +6,7 @@ import logging
 import threading
 from typing import Any
 
+from potatoq.backends.waiting import checked
 from potatoq.backends.watches import News
 from potatoq.exceptions import StorageError
 
@@ -69,4 +70,4 @@ def _watch(result: Any) -> None:
             hub.unsubscribe([result.id], receive)
             settle(meta)
 
-    hub.subscribe([result.id], receive)
+    hub.subscribe([checked(result.id)], receive)

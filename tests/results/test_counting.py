@@ -82,6 +82,20 @@ def test_a_member_whose_first_step_ends_badly_fails_the_body_and_all_after_it(st
         stage.app.AsyncResult(result.id).get(timeout=30)
 
 
+def test_a_failure_that_is_not_stored_still_reaches_the_later_steps_that_store(stage):
+    step = stage.step
+    result, [first] = stage.start(step.s() | step.s().set(ignore_result=True) | step.s())
+    stage.backend.mark_as_failure(first.id, KeyError(), request=first, store_result=False)
+    assert (result.state, result.parent.exists(), result.parent.parent.exists()) == ("FAILURE", False, False)
+
+
+def test_each_member_of_a_body_that_is_a_group_gets_the_headers_error(stage):
+    body = group(stage.step.s().on_error(stage.errback.s()) for _ in "12")
+    results, [member] = stage.start(chord([stage.step.s()], body))
+    stage.backend.mark_as_failure(member.id, KeyError(), request=member)
+    assert [type(error) for error in [*stage.errors, *results.get(30, propagate=False)]] == [KeyError] * 4
+
+
 def test_groups_within_the_header_keep_their_shape(stage):
     step = stage.step
     _, (plain, head) = stage.start(chord([step.s(), chain(step.s(), group(step.s(), step.s()))], step.s()))
@@ -103,7 +117,8 @@ def test_a_member_added_later_is_waited_for(stage):
 @pytest.mark.parametrize("counting_url", ["sqlite", "redis", "postgres"], indirect=True)
 @pytest.mark.parametrize("body_ran", [False, True])
 def test_the_chord_goes_on_when_the_worker_that_completed_it_dies(stage, monkeypatch, body_ran):
-    monkeypatch.setattr(f"{type(stage.backend.tally).__module__}.CLAIM_SECONDS", 1)
+    for store in ("sql", "redis"):
+        monkeypatch.setattr(f"potatoq.backends.{store}.tally.CLAIM_SECONDS", 1)
     result, [member] = stage.start(chord([stage.step.s()], stage.step.s()))
     part = stage.backend._to_bytes([1, member.id, "SUCCESS", 7])
     assert stage.backend.tally.count(member.group, f"{member.id}:0", 0, part) == (True, True)

@@ -3,6 +3,7 @@ import gc
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
 import pytest
 
@@ -38,6 +39,24 @@ def test_on_message_hears_of_each_state_once(make_app, any_url):
     worker.store_result(task_id, 0, "PROGRESS")
     assert app.AsyncResult(task_id).get(timeout=30, on_message=advance) == 3
     assert heard == [("PROGRESS", 0), ("PROGRESS", 1), ("PROGRESS", 2), ("SUCCESS", 3)]
+
+
+def test_on_redis_on_message_hears_the_states_from_just_before_the_wait(make_app, store_url, shared_redis):
+    app, heard = make_app(store_url("redis")), []
+    for step, state in enumerate(["STARTED", "PROGRESS", "PROGRESS", "SUCCESS"]):
+        app.backend.store_result("a", step, state)
+    app.AsyncResult("a").get(timeout=30, on_message=lambda meta: heard.append(meta["result"]))
+    assert heard == [0, 1, 2, 3]
+    app.AsyncResult("a").forget()
+    assert shared_redis.client.keys() == []
+
+
+def test_an_id_may_be_a_uuid_object_but_not_unprintable(make_app, any_url):
+    app, task_id = make_app(any_url), UUID(uuid())
+    app.backend.mark_as_done(task_id, 1)
+    assert app.AsyncResult(task_id).get(timeout=30) == 1
+    with pytest.raises(ValueError, match="control characters"):
+        app.AsyncResult("a\0").get(timeout=30)
 
 
 def test_many_threads_and_coroutines_wait_at_once(make_app, counting_url):

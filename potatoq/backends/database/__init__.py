@@ -75,7 +75,7 @@ class DatabaseBackend(Backend):
         row |= {"result": self._to_bytes(result), "date_done": _now() if meta["date_done"] else None}
         row["traceback"] = traceback and str(traceback).replace("\0", "").encode(errors="replace").decode()
         table = self.tables.tasks
-        self._upsert(table, "task_id", task_id, row, table.c.status != states.SUCCESS)
+        self._upsert(table, "task_id", str(task_id), row, table.c.status != states.SUCCESS)
 
     def _upsert(self, table: sa.Table, key: str, value: str, row: Meta, *conditions: Any) -> None:
         """In standard SQL, for any dialect."""
@@ -98,7 +98,7 @@ class DatabaseBackend(Backend):
         with self.tables.transaction() as connection:
             select = sa.select(*(table.c[name] for name in self.tables.task_columns))
             for start in range(0, len(task_ids), _IDS_PER_STATEMENT):
-                some = task_ids[start : start + _IDS_PER_STATEMENT]
+                some = list(map(str, task_ids[start : start + _IDS_PER_STATEMENT]))
                 rows += connection.execute(select.where(table.c.task_id.in_(some))).mappings()
         return rows
 
@@ -124,7 +124,8 @@ class DatabaseBackend(Backend):
         return self._meta_of(row)
 
     def _read_metas(self, task_ids: Sequence[str]) -> News:
-        return [(row["task_id"], attempt(self._meta_of, row)) for row in self._rows(task_ids)]
+        given = {str(task_id): task_id for task_id in task_ids}  # callers pass UUID objects too
+        return [(given.get(row["task_id"], ""), attempt(self._meta_of, row)) for row in self._rows(task_ids)]
 
     def task_result_exists(self, task_id: str) -> bool:
         return bool(self._rows([task_id]))
@@ -134,7 +135,7 @@ class DatabaseBackend(Backend):
             connection.execute(statement)
 
     def _forget(self, task_id: str) -> None:
-        self._execute(self.tables.tasks.delete().filter_by(task_id=task_id))
+        self._execute(self.tables.tasks.delete().filter_by(task_id=str(task_id)))
 
     def _save_group(self, group_id: str, result: Any) -> Any:
         row = {"result": self._to_bytes(result.as_tuple()), "date_done": _now()}

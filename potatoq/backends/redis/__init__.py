@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from potatoq import states
 from potatoq.backends.native import NativeBackend
 from potatoq.backends.redis import scripts
 from potatoq.backends.redis.tally import RedisTally
+from potatoq.backends.redis.trail import Trail
 from potatoq.backends.redis.watch import RedisWatch
+from potatoq.backends.waiting import Callback, Wait
 from potatoq.drivers.redis import Redis, address
 from potatoq.utils import cached_property
 
@@ -54,6 +56,7 @@ class RedisBackend(NativeBackend):
             )
         timeout = conf.redis_socket_connect_timeout or conf.broker_connection_timeout or 4.0
         self.server = Redis(self._address, self._connection_options, conf.redis_backend_use_ssl, timeout)
+        self._trail = Trail(self)
         ordered = self.options.get("result_chord_ordered", True)
         self.tally = RedisTally(self.server, self.get_key_for_group, self.chord_expires, ordered)
 
@@ -101,12 +104,21 @@ class RedisBackend(NativeBackend):
     def _write(
         self, rows: Sequence[tuple[bytes, bytes]], state: str, lifetime: float, seen: bytes = b""
     ) -> None:
+        if state not in states.READY_STATES and not seen:
+            self._trail.add(*rows[0])
         keys, values = zip(*rows, strict=True)
         for position, old in self.server.run(
             scripts.WRITE, keys, (scripts.milliseconds(lifetime), seen, *values)
         ):
             if not self._is_success(old):
                 self._write([rows[position - 1]], state, lifetime, old)
+
+    def _forget(self, task_id: str) -> None:
+        super()._forget(task_id)
+        self.server.call("DEL", self._trail.key_for(self.get_key_for_task(task_id)))
+
+    def _new_wait(self, task_ids: Iterable[str], timeout: float | None, on_message: Callback) -> Wait:
+        return super()._new_wait(task_ids, timeout, on_message and self._trail.catching_up(on_message))
 
     def watch(self) -> RedisWatch:
         return RedisWatch(self)

@@ -19,11 +19,12 @@ class SQLBackend(NativeBackend):
     key_t = str
     task_keyprefix = "task:"
     group_keyprefix = "group:"
+    tally_cls = SQLTally
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.database = self._open(self.url or "", self.app.conf.broker_connection_timeout or 4.0)
-        self.tally = SQLTally(self.database, self.chord_expires)
+        self.tally = self.tally_cls(self.database, self.chord_expires)
 
     def _open(self, url: str, timeout: float) -> Database:
         raise NotImplementedError

@@ -10,14 +10,24 @@ import msgspec
 
 from potatoq.backends.sql import SQLBackend
 from potatoq.backends.sql.statements import SCHEMA, TOPIC
+from potatoq.backends.sql.tally import SQLTally
 from potatoq.drivers.postgres import PostgresDatabase
 from potatoq.drivers.sql import load_queries
 
-_WRITE_MANY = load_queries(Path(__file__).with_suffix(".sql"))["write_many"]
+_SQL = load_queries(Path(__file__).with_suffix(".sql"))
+
+
+class PostgresTally(SQLTally):
+    _database: PostgresDatabase
+
+    def _count(self, part: dict[str, Any]) -> tuple[bool, bool]:
+        [(is_new, is_complete)] = self._database.call(_SQL["count"], part) or [(False, False)]
+        return is_new, bool(is_complete)
 
 
 class PostgresBackend(SQLBackend):
     database: PostgresDatabase
+    tally_cls = PostgresTally
 
     def _open(self, url: str, timeout: float) -> PostgresDatabase:
         options = self.options
@@ -32,4 +42,4 @@ class PostgresBackend(SQLBackend):
             places.append({"key": key, "start": start, "size": len(value)})
             start += len(value)
         data = {"rows": msgspec.json.encode(places).decode(), "blob": b"".join(value for _, value in rows)}
-        self.database.run(_WRITE_MANY, shared | data | {"channel": self.database.channel(TOPIC)})
+        self.database.call(_SQL["write_many"], shared | data | {"channel": self.database.channel(TOPIC)})

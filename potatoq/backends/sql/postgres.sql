@@ -8,3 +8,16 @@ WITH written AS (
     WHERE stored.state <> 'SUCCESS' OR stored.expires_at <= potatoq.now()
 )
 SELECT pg_notify(:channel, '') IS NULL
+
+-- name: count
+-- `add_part` and `count` of queries.sql, as one statement.
+WITH part AS (
+    INSERT INTO potatoq.chord_parts SELECT CAST(:chord AS text), CAST(:member AS text), :position, :value
+    WHERE NOT EXISTS (SELECT FROM potatoq.chords WHERE id = :chord AND holder = 'done')
+    ON CONFLICT DO NOTHING RETURNING 1
+)
+INSERT INTO potatoq.chords AS chord (id, expires_at, counted)
+SELECT :chord, potatoq.now() + :lifetime, count(*) FROM part
+ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at, counted = chord.counted + excluded.counted
+WHERE chord.holder IS DISTINCT FROM 'done'
+RETURNING EXISTS (SELECT FROM part), counted >= size + added

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from potatoq.backends.chords import CLAIM_SECONDS, DONE_SECONDS, Claim
 from potatoq.backends.sql.statements import FOR_EVER, SQL
 from potatoq.drivers.sql import Database
@@ -21,15 +23,13 @@ class SQLTally:
         self._database.run(SQL["grow"], {"chord": group_id})
 
     def count(self, group_id: str, member: str, index: int | None, part: bytes) -> tuple[bool, bool]:
-        row = {
-            "chord": group_id,
-            "member": member,
-            "position": _LAST if index is None else index,
-            "value": part,
-        }
+        place = {"chord": group_id, "member": member, "position": _LAST if index is None else index}
+        return self._count({**place, "value": part, "lifetime": self._lifetime})
+
+    def _count(self, part: dict[str, Any]) -> tuple[bool, bool]:
         with self._database.transaction() as session:
-            new = len(session.run(SQL["add_part"], row))
-            complete = session.run(SQL["count"], {"chord": group_id, "new": new, "lifetime": self._lifetime})
+            new = len(session.run(SQL["add_part"], part))
+            complete = session.run(SQL["count"], {**part, "new": new})
         return bool(new), bool(complete and complete[0][0])
 
     def claim(self, group_id: str, token: str) -> Claim:

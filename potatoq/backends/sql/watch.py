@@ -40,8 +40,8 @@ class NotifiedWatch(PollingWatch):
 
     def _is_time_to_look(self, timeout: float, wake_fd: int | None) -> bool:
         assert self._listener is not None
-        if self._unseen:
-            return False
+        if self._unseen:  # a stream of new waits must not starve the older ones
+            return monotonic() >= self._next_look + self.longest_gap
         deadline = monotonic() + timeout
         if not self._stirred:
             self._listener.wait(timeout, wake_fd)
