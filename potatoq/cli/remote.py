@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from potatoq.app.control import flatten_reply
 from potatoq.cli.common import pass_app
 from potatoq.cli.values import CommaList
 from potatoq.protocol import json as wire_json
-from potatoq.utils.text import pluralize, printable
+from potatoq.utils.text import indent, pluralize, printable
 from potatoq.worker.control import Panel
 
 if TYPE_CHECKING:
@@ -155,7 +154,7 @@ def _print_reply(reply: dict[str, Any], with_body: bool = True) -> None:
         verdict = click.style("ERROR" if failed else "OK", fg="red" if failed else "green", bold=True)
         click.echo(f"{'' if _is_quiet() else '-> '} {printable(node)}: {verdict}")
         if with_body:
-            click.echo(textwrap.indent(printable(_body(value), keep="\n"), "    ", lambda _: True))
+            click.echo(indent(printable(_body(value), keep="\n"), 4))
 
 
 def _body(value: Any) -> str:
@@ -165,7 +164,7 @@ def _body(value: Any) -> str:
         return str(value)
     for key in ("ok", "error"):
         if key in value:
-            return textwrap.indent(_body(value[key]), "    ", lambda _: True)
+            return indent(_body(value[key]), 4)
     return json.dumps(value, sort_keys=True, indent=4, default=str) + "\n"
 
 

@@ -31,7 +31,8 @@ def learn_revoked(app: Celery, ids: Iterable[str] | None) -> None:
 
 
 def _terminate(state: CommandState, ids: list[str], signal: Any) -> None:
-    signum = platforms.signals.signum(signal or "TERM")
+    name = str(signal or "TERM").strip().upper()
+    signum = int(name) if name.isdecimal() else platforms.signals.signum(name)
     for task_id in ids:
         logger.info("Terminating %s (%s)", task_id, int(signum))
     if ids:

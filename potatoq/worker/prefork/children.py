@@ -140,10 +140,10 @@ class Child:
         """`with_worker`: it was killed in a cold shutdown, and so through no fault of its task."""
         if not with_worker:
             self._note(journal.Death(self.process.exitcode, self._exceeded))
-        with suppress(OSError, EOFError):
-            while self.link.connection.poll():
-                number, value, _ = self.link.connection.recv()
-                self.totals = value if number is None else self.totals
+        for _ in range(2):  # an answer that was still awaited may come first
+            with suppress(TimeoutError, ValueError):
+                self.link.answer(0)
+        self.totals = self.link.farewell or self.totals
         self.link.connection.close()
         self.slot.clear()
 

@@ -20,6 +20,7 @@ class Link:
         self._numbers = itertools.count()
         self._awaited: int | None = None
         self._lock = threading.Lock()
+        self.farewell: Any = None  # what the other end sent, unasked, as it left
 
     @property
     def is_behind(self) -> bool:
@@ -38,7 +39,9 @@ class Link:
         with suppress(OSError, EOFError):
             while self.connection.poll(max(deadline - time.monotonic(), 0)):
                 number, value, problem = self.connection.recv()
-                if number == self._awaited:
+                if number is None:
+                    self.farewell = value
+                elif number == self._awaited:
                     self._awaited = None
                     if problem:
                         raise ValueError(problem)
