@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import logging
 import signal
+import sys
 import threading
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
 from potatoq import platforms
+from potatoq.app import settings
+from potatoq.app.control.mailbox import Command, Mailbox
 from potatoq.cli.common import pass_app
+from potatoq.exceptions import ImproperlyConfigured
 from potatoq.scheduler import Scheduler, startup_lines
 from potatoq.utils import uuid
 from potatoq.utils.nodenames import default_nodename, host_format, node_format
@@ -21,6 +27,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("celery.beat")
 
+STALLED_AFTER = 60.0
 _LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL", "FATAL"], case_sensitive=False)
 _SETTINGS = {
     "schedule": "beat_schedule_filename",
@@ -66,15 +73,45 @@ def beat(app: Celery, /, **options: Any) -> None:
         app.log.setup(
             options["loglevel"], logfile, conf.worker_redirect_stdouts, conf.worker_redirect_stdouts_level
         )
+        _check(app)
+        lines = startup_lines(app)
+        if not click.get_current_context().obj.quiet:
+            click.echo("\n".join([f"{node}, broker {app.write_broker.url}", *lines]), sys.__stdout__)
         _serve(app, node)
+
+
+def _check(app: Celery) -> None:
+    for error in app.handler_errors:
+        raise ImproperlyConfigured(f"A handler failed while the app was set up: {error!r}") from error
+    for problem in settings.check(app.conf):
+        if problem.fatal:
+            raise ImproperlyConfigured(problem.message)
+        logger.warning("%s", problem.message)
 
 
 def _serve(app: Celery, node: str) -> None:
     stop = threading.Event()
     for signum in signal.SIGTERM, signal.SIGINT:
+        # Not set here, since the handler may have interrupted a holder of the event's lock.
         signal.signal(signum, lambda *_: threading.Thread(target=stop.set).start())
     scheduler = Scheduler(app, f"{node}:{uuid()[:8]}", beat=True)
-    for line in startup_lines(app):
-        logger.info("%s", line)
+    if app.conf.beat_enable_remote_control:
+        threading.Thread(target=_answer_pings, args=(scheduler, node, stop), daemon=True).start()
     logger.info("%s ready.", node)
     scheduler.run(stop)
+
+
+def _answer_pings(scheduler: Scheduler, node: str, stop: threading.Event) -> None:
+    """Silent once the schedule loop has stalled, so that a health check fails."""
+    mailbox = Mailbox(scheduler.app)
+    longest_stall = scheduler.app.conf.beat_remote_control_max_tick_age or STALLED_AFTER
+    with closing(mailbox.listener(node)) as listener:
+        while not stop.is_set():
+            for body in mailbox.read(listener.receive(1.0)):
+                try:
+                    command = msgspec.convert(body, Command)
+                    is_alive = time.time() - scheduler.last_pass <= longest_stall
+                    if command.method == "ping" and command.is_for(node) and is_alive:
+                        mailbox.reply(command, node, {"ok": "pong"})
+                except Exception as error:
+                    logger.warning("Could not answer a control message: %r", error)

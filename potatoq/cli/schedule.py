@@ -57,6 +57,7 @@ def show(
     """List the entries, or explain the one named."""
     listing = app.schedules.listing(count or (1 if name is None else EXPLAINED_FIRES), at, offline, name)
     notes = list(listing.warnings if name is None else ())
+    notes += () if check else listing.errors
     if listing.unreachable is not None and not offline:
         notes.append(
             f"The broker is unreachable, so this is only what the code declares: {listing.unreachable}"

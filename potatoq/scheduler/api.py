@@ -151,6 +151,10 @@ class Schedules:
         with self._refreshed() as survey:
             if task not in survey.mirror.archived_tasks:
                 raise ScheduleError(f"The task {task!r} is not archived.")
+            for key in survey.keys() - survey.mirror.unreadable.keys():
+                state = survey.mirror.states.get(key) or survey.first_state(key)
+                if state.task == task and not state.archived:  # declared since, and seen by no scheduler yet
+                    self.archive(state.name)
             records.put(survey.claims.store, states.task_key(task), None)
 
     def run(self, name: str) -> AsyncResult:

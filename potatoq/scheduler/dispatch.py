@@ -162,7 +162,7 @@ class Dispatcher:
         for (change, entry, decision), revision in zip(claims, revisions, strict=True):
             if revision is None:
                 self._mirror.doubtful.add(change.key)
-                self.agenda.wake_at(change.key, now + 0.001)
+                self.agenda.wake_at(change.key, now + RETRY_AFTER)  # sooner, if the record has changed
                 continue
             self._mirror.wrote(change.key, None if decision.forget else decision.state, revision)
             self._carry_on(change.key, decision)

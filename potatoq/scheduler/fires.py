@@ -57,11 +57,6 @@ def due(timetable: Timetable, cursor: float, now: float, catch_up: str, window: 
     return result
 
 
-def is_overdue(timetable: Timetable, cursor: float, now: float) -> bool:
-    fire = timetable.next_after(cursor)
-    return fire is not None and now - fire >= ALWAYS_SENT
-
-
 def to_backfill(timetable: Timetable, start: float, end: float, now: float) -> list[float]:
     if end < start:
         raise ScheduleError("end is before start")

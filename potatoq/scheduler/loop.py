@@ -17,6 +17,7 @@ from potatoq.scheduler.catalog import Catalog
 from potatoq.scheduler.claims import NO_STORE, Claims
 from potatoq.scheduler.dispatch import Dispatcher
 from potatoq.scheduler.mirror import Mirror
+from potatoq.utils.text import printable
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
@@ -138,14 +139,18 @@ class Scheduler:
         self._dispatcher.run(view)
         if self.leads:
             self._expire_history(view.now)
-        wake = self._dispatcher.agenda.next_wake()
+        wake = 0.0 if self._mirror.doubtful else self._dispatcher.agenda.next_wake()
         left = LEADER_POLL if wake is None else wake - view.now - (time.monotonic() - read_at)
         return min(max(left, 0.0), LEADER_POLL)
 
     def _collect(self) -> None:
         version = collect.version(self.app)
         if version != self._version:
+            logged = set(self._dispatcher.declared.warnings)
             declared = self._dispatcher.declared = collect.collect(self.app)
+            for warning in declared.warnings:
+                if warning not in logged:
+                    logger.warning("%s", printable(warning))
             self._offer = offers.offer_of(self.app, declared)
             self._has_local_entries = any(entry.local for entry in self._offer.entries.values())
             self._version, self._role = version, None

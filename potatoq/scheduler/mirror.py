@@ -57,8 +57,10 @@ class Mirror:
         if unexplained := list(self.doubtful.difference(changed)):
             found = {record.key: record for record in self._claims.store.read(unexplained)}
             for key in unexplained:
-                self._take(found.get(key) or Record(key, None, 0))
-        changed += unexplained
+                record = found.get(key) or Record(key, None, 0)
+                if record.revision != self.revisions.get(key, 0):
+                    self._take(record)
+                    changed.append(key)
         self.doubtful.clear()
         self.synced_at = view.now
         return None if any(map(states.is_task_key, changed)) else changed

@@ -12,16 +12,17 @@ class End(msgspec.Struct, gc=False):
     id: str
     retries: int
     outcome: str
+    at: float
     reason: str | None = None
     retry_at: float = 0.0
 
 
-def started(state: State, run_id: str, retries: int, worker: str, now: float) -> bool:
+def started(state: State, run: Active) -> bool:
     """Take the entry's one place, unless another run has it."""
     active = state.active
-    if active is not None and active.id != run_id:
+    if active is not None and active.id != run.id:
         return False
-    state.active = Active(run_id, now, worker, retries, None if active is None else active.queue)
+    state.active = run if active is None else msgspec.structs.replace(run, queue=active.queue)
     return True
 
 
@@ -36,7 +37,7 @@ def ended(state: State, end: End) -> None:
         waits = Active(end.id, end.retry_at, None, end.retries + 1, active.queue)
         state.active = waits if end.outcome == RETRY else None
     if end.outcome == SUCCESS:
-        state.failures, state.last_failed = 0, None
+        state.failures, state.last_failed, state.last_success = 0, None, end.at
     elif end.outcome == FAILURE and state.last_failed != end.id:
         state.failures, state.last_failed = state.failures + 1, end.id
         if state.failures == 1:  # failures in a row are one incident

@@ -17,8 +17,9 @@ from potatoq.exceptions import StorageError
 from potatoq.scheduler import custom, history, messages, old_beat, outcomes, records
 from potatoq.scheduler.claims import Claims, namespace_of
 from potatoq.scheduler.records import Update
-from potatoq.scheduler.state import FORMAT, State, Unreadable
+from potatoq.scheduler.state import FORMAT, Active, State, Unreadable
 from potatoq.states import RETRY
+from potatoq.utils.nodenames import gethostname
 from potatoq.utils.saferepr import saferepr
 
 if TYPE_CHECKING:
@@ -61,9 +62,9 @@ class Runs:
             return
         with self._lock:
             reason = None if error is None else saferepr(error, history.REASON_LIMIT)
-            end = outcomes.End(request.id, request.retries or 0, state, reason)
+            end = outcomes.End(request.id, request.retries or 0, state, self._now(request), reason)
             if state == RETRY:
-                end.retry_at = _retry_time(getattr(error, "when", None), self._now(request))
+                end.retry_at = _retry_time(getattr(error, "when", None), end.at)
             note = self._note(request, state, runtime, reason)
             needed = bool(request.get(messages.EXCLUSIVE))
             self._record(request, note, lambda stored: outcomes.ended(stored, end), needed)
@@ -74,12 +75,11 @@ class Runs:
                 self._claims.popitem()[1].close()
 
     def _take_turn(self, request: Context) -> str | None:
-        now, retries = self._now(request), request.retries or 0
+        run = Active(request.id, self._now(request), self._worker, request.retries or 0, host=gethostname())
         note = self._note(request, "STARTED", None, None)
 
         def start(state: State | None) -> Update | None:
-            started = state is not None and outcomes.started(state, request.id, retries, self._worker, now)
-            return Update(state, notes=[note]) if started else None
+            return Update(state, notes=[note]) if state and outcomes.started(state, run) else None
 
         state = self._update(request, note.entry, start)
         return REPLACED if state is not None and state.active and state.active.id != request.id else None

@@ -28,6 +28,7 @@ class Active(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     worker: str | None = None  # None while it waits
     retries: int = 0
     queue: str | None = None
+    host: str | None = None  # the worker's
 
 
 class Pause(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -59,6 +60,7 @@ class State(msgspec.Struct, omit_defaults=True, gc=False):
     pause: Pause | None = None
     archived: bool = False
 
+    last_success: float | None = None
     failures: int = 0  # in a row
     last_failed: str | None = None  # the run's id, so that it counts once
     unreported_failure: str | None = None

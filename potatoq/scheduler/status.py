@@ -28,6 +28,7 @@ class Status:
     reason: str | None = None  # why it is not active, or will not fire here
     next: list[datetime] = field(default_factory=list)
     last_sent: datetime | None = None
+    last_success: datetime | None = None
     source: Literal["code", "added"] = "code"
     edited: list[str] = field(default_factory=list)  # what an operator has laid over the code
     changed_by: str | None = None
@@ -36,6 +37,7 @@ class Status:
     )  # the schedules of definitions that are not in force
     problem: str | None = None  # why it is invalid, as it is in force or as this app declares it
     overdue: bool = False
+    lag: float = 0.0  # seconds for which its oldest unsent fire has been due
     running: str | None = None  # with `overlap=False`, the task id of the run under way
     held: datetime | None = None
     owner: str | None = None
@@ -67,7 +69,11 @@ class Status:
 
     def as_json(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "timetable"}
-        fields.update((name, fields[name].isoformat()) for name in ("last_sent", "held") if fields[name])
+        fields.update(
+            (name, fields[name].isoformat())
+            for name, value in list(fields.items())
+            if isinstance(value, datetime)
+        )
         return fields | {"next": [each.isoformat() for each in self.next]}
 
 
@@ -78,11 +84,12 @@ class Listing:
     timezone: str
     schedulers: int  # that are live
     warnings: list[str]
+    errors: list[str]  # in setting up the app, which may have left entries undeclared
     unreachable: str | None = None  # why the stored state is missing from the list
 
     def faults(self) -> list[str]:
         """A sentence for each entry that is invalid or overdue. An archived one is neither."""
-        return [
+        return self.errors + [
             f"Entry {each.name!r} is " + ("overdue." if each.problem is None else f"invalid: {each.problem}")
             for each in self.entries
             if each.state != "archived" and (each.overdue or each.problem is not None)
@@ -148,6 +155,7 @@ def _with_state(status: Status, state: State) -> Status:
         "schedule" if name == "timing" else name for name in (state.edits or {}).keys() - DERIVED
     )
     status.last_sent = None if state.last_sent is None else utc(state.last_sent)
+    status.last_success = None if state.last_success is None else utc(state.last_success)
     status.held = None if state.held is None else utc(state.held)
     status.running = state.active.id if state.active is not None else None
     status.changed_by, status.failures = state.changed_by, state.failures
@@ -167,7 +175,8 @@ def _add_times(status: Status, survey: Survey, entry: Entry, state: State, count
     while len(status.next) < count and fire is not None and (fire := timetable.next_after(fire)) is not None:
         status.next.append(utc(fire))
     if state.cursor is not None and state.timing == entry.timing_fingerprint:
-        status.overdue = state.overdue or fires.is_overdue(timetable, state.cursor, survey.now)
+        status.lag = max(0.0, survey.now - (timetable.next_after(state.cursor) or survey.now))
+        status.overdue = state.overdue or status.lag >= fires.ALWAYS_SENT
 
 
 def _own_problem(survey: Survey, key: str, state: State | None) -> str | None:
@@ -201,5 +210,6 @@ def listing_of(
         entries.append(status := status_of(survey, key, count, now))
         if (fire := custom_fires.get(key)) is not None and status.state == "active" and after is None:
             status.next = [utc(fire)]
+    errors = [f"A handler failed while the app was set up: {error!r}" for error in survey.app.handler_errors]
     entries.sort(key=lambda status: (status.name, status.task))
-    return Listing(entries, utc(now), zone_name(survey.app.timezone), survey.schedulers, warnings)
+    return Listing(entries, utc(now), zone_name(survey.app.timezone), survey.schedulers, warnings, errors)

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from potatoq.app import settings
 from potatoq.app.entries import collect
 from potatoq.app.entries.model import Entry
 from potatoq.app.entries.values import setting_seconds
-from potatoq.exceptions import ScheduleError
+from potatoq.exceptions import ImproperlyConfigured, ScheduleError
 from potatoq.scheduler import custom, offers
 from potatoq.scheduler.catalog import Catalog
 from potatoq.scheduler.claims import Claims, namespace_of
@@ -27,6 +28,9 @@ class Survey:
     """Knows only what the app declares until it is refreshed."""
 
     def __init__(self, app: Celery) -> None:
+        for problem in settings.check(app.conf):
+            if problem.fatal and problem.setting.startswith(("beat_", "schedule_", "timezone", "TIME_ZONE")):
+                raise ImproperlyConfigured(problem.message)
         self.app = app
         self.version = collect.version(app)
         self.declared = collect.collect(app)

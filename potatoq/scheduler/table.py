@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from datetime import datetime
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -15,8 +14,6 @@ from potatoq.utils.text import printable
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
-
-logger = logging.getLogger("celery.beat")
 
 MOST_LOGGED = 200
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -64,11 +61,9 @@ def _schedule(entry: Status, listing: Listing) -> str:
 
 
 def startup_lines(app: Celery) -> list[str]:
-    """The entries that the app declares, without a word to the broker. Warnings about them are logged."""
+    """The entries that the app declares, without a word to the broker."""
     custom.is_needed(app)  # refuses a scheduler class that cannot be imported
     listing = listing_of(Survey(app), with_custom=False)
-    for warning in listing.warnings:
-        logger.warning("%s", printable(warning))
     if not listing.entries:
         return []
     heading, left_out = title(listing), len(listing.entries) - MOST_LOGGED

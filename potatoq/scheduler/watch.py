@@ -7,7 +7,9 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from potatoq.app.entries.model import DAY
+from potatoq.brokers import kind_of
 from potatoq.scheduler.state import Active, State
+from potatoq.utils.nodenames import gethostname
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
@@ -39,17 +41,14 @@ class Watch:
         broker = self._app.broker
         workers = cache(broker.registry.workers)
         depth = cache(broker.queues.depth)
-        worker_patience = self._app.conf.worker_lost_after / 3
         suspects, lost = {}, {}
         for key, state in waiting:
             run = state.active
             if run is None or run.since > now:
                 continue
             if run.worker is not None:
-                missing, patience = (
-                    run.worker not in schedulers and run.worker not in workers(),
-                    worker_patience,
-                )
+                missing = run.worker not in schedulers and run.worker not in workers()
+                patience = self._patience_with_worker(run)
             elif now - run.since > (DAY if state.backlog else LONGEST_QUEUED):
                 missing, patience = True, 0.0
             else:
@@ -61,3 +60,11 @@ class Watch:
                     lost[key] = run
         self._suspects, self._checked = suspects, now
         return lost
+
+    def _patience_with_worker(self, run: Active) -> float:
+        conf = self._app.conf
+        # On such a transport each host has its own registry, which says nothing about the others' workers.
+        is_local = kind_of(self._app.broker_url()) == "kombu" and not conf.broker_transport_options.get(
+            "state_url"
+        )
+        return LONGEST_QUEUED if is_local and run.host != gethostname() else float(conf.worker_lost_after) / 3

@@ -117,6 +117,8 @@ class Cluster(contextlib.ExitStack):
             for _ in range(100):
                 worker.scheduler.step()
                 wake = worker.scheduler._dispatcher.agenda.next_wake()
+                if worker.scheduler._mirror.doubtful:
+                    continue
                 if worker.scheduler._role is None or wake is None or wake > self.now:
                     break
 

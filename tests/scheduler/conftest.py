@@ -1,7 +1,16 @@
 import pytest
 
-from potatoq import signals
+from potatoq import _state, signals
 from tests.scheduler.cluster import Cluster
+
+
+@pytest.fixture(autouse=True)
+def _no_shared_tasks():
+    """Every app would otherwise get the tasks of earlier tests' apps."""
+    earlier = list(_state.on_app_finalize)
+    _state.on_app_finalize.clear()
+    yield
+    _state.on_app_finalize[:] = earlier
 
 
 @pytest.fixture(params=["sqlite", "redis", "postgres_schema", "amqp"])

@@ -26,6 +26,7 @@ STOCK_SCHEDULERS = frozenset(
     for name in ("PersistentScheduler", "Scheduler")
 )
 _CELERY_KEYS = ("task", "relative")
+_FOR_ANY_SCHEDULER = ("schedule", "args", "kwargs", "options", "description")
 
 
 @dataclass
@@ -63,6 +64,12 @@ def collect(app: Celery) -> Declared:
         except Exception as error:  # a router of the project's own may raise anything
             entry = invalid(name, task or "", str(error) if isinstance(error, ScheduleError) else repr(error))
             entry = msgspec.structs.replace(entry, unpredictable=is_custom)
+        if entry.unpredictable and entry.problem is None:
+            declared.warnings += [
+                f"Entry {name!r} is run by its own is_due or by beat_scheduler, so {option!r} is not used."
+                for option in options
+                if option not in _FOR_ANY_SCHEDULER
+            ]
         if entry.key in declared.entries:
             declared.warnings.append(
                 f"Entry {name!r} is declared twice. The one in beat_schedule is not used."

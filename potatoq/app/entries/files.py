@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,29 @@ def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return found
 
 
+def _parse_toml(text: str) -> dict[str, Any]:
+    return _unique(_dotted(tomllib.loads(text)))
+
+
+def _dotted(tables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads `[billing.close.schedules]` as tables in tables, and a task's name has dots."""
+    for name, body in tables.items():
+        inner = (
+            {key: value for key, value in body.items() if _holds_task(key, value)}
+            if isinstance(body, dict)
+            else {}
+        )
+        yield from _dotted(inner, f"{prefix}{name}.")
+        if not inner or len(inner) < len(body):
+            yield prefix + name, {key: body[key] for key in body if key not in inner} if inner else body
+
+
+def _holds_task(key: str, body: Any) -> bool:
+    if key == "schedules" or not isinstance(body, dict):
+        return False
+    return "schedules" in body or any(_holds_task(*each) for each in body.items())
+
+
 def _parse_yaml(text: str) -> Any:
     yaml = require("yaml", "yaml")
     try:
@@ -118,6 +141,6 @@ def _check_keys(node: Any, visited: set[int]) -> None:
 _PARSERS: dict[str, Callable[[str], Any]] = {
     ".yaml": _parse_yaml,
     ".yml": _parse_yaml,
-    ".toml": tomllib.loads,
+    ".toml": _parse_toml,
     ".json": lambda text: json.loads(text, object_pairs_hook=_unique),
 }
