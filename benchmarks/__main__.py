@@ -8,8 +8,9 @@ from importlib.metadata import version
 from time import monotonic
 
 from benchmarks import peers, versus
-from benchmarks.report import US, print_section
+from benchmarks.report import US, section_lines
 from benchmarks.servers import BROKERS, Servers
+from benchmarks.trial import ROOT
 
 # Each has a title, its cases, and a number of rounds.
 SECTIONS = {
@@ -23,6 +24,7 @@ SECTIONS = {
     "idle": ("An idle worker", versus.idle_cases, 1),
     "backlog": ("Ten times the backlog", versus.backlog_cases, 1),
 }
+PAGE = ROOT / "docs/performance.md"
 PACKAGES = ("potatoq", "celery", "huey", "dramatiq", "taskiq", "pgqueuer")
 
 
@@ -36,27 +38,38 @@ def parse():
     add("--tasks", type=int, default=20_000, help="the backlog (default: %(default)s)")
     add("--seconds", type=float, default=2.0, help="the longest that a drain is timed (default: %(default)s)")
     add("--rounds", type=int, help="default: 3 for drain, send, bulk and celery, and 1 for the rest")
+    add("--limit", type=float, default=float("inf"), metavar="SECONDS", help="start no row after this long")
+    add("--write", action="store_true", help="also replace the figures in docs/performance.md")
     plan = parser.parse_args()
     if plan.tasks < 200 or plan.seconds <= 0 or (plan.rounds is not None and plan.rounds < 1):
         parser.error("--tasks must be at least 200, and --seconds and --rounds above 0")
     return plan
 
 
-def main():
-    plan, started, failed = parse(), monotonic(), False
+def report(plan):
+    started = monotonic()
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES[: 1 if plan.alone else None])
-    print(f"Python {platform.python_version()} on {os.cpu_count()} {platform.machine()} cores; {versions}.")
+    yield f"Python {platform.python_version()} on {os.cpu_count()} {platform.machine()} cores; {versions}."
+    for section in plan.cases:
+        title, make_cases, rounds = SECTIONS[section]
+        cases = [case for case in make_cases(plan) if plan.only.lower() in case.name.lower()]
+        for case in cases if plan.alone else ():
+            case.contenders = {US: case.contenders[US]}
+        if cases:
+            yield from section_lines(title, cases, plan.rounds or rounds, started + plan.limit)
+            print(f"({monotonic() - started:.0f} s so far)", file=sys.stderr)
+
+
+def main():
+    plan, lines = parse(), []
     with Servers() as plan.servers:
-        for section in plan.cases:
-            title, make_cases, rounds = SECTIONS[section]
-            cases = [case for case in make_cases(plan) if plan.only.lower() in case.name.lower()]
-            for case in cases if plan.alone else ():
-                case.contenders = {US: case.contenders[US]}
-            if cases:
-                print_section(title, cases, plan.rounds or rounds)
-                print(f"({monotonic() - started:.0f} s so far)", file=sys.stderr)
-            failed |= any(case.failed for case in cases)
-    return int(failed)
+        for line in report(plan):
+            print(line, flush=True)
+            lines.append(line)
+    if plan.write:
+        before, heading, _ = PAGE.read_text("utf-8").partition("## Figures\n")
+        PAGE.write_text("\n".join([before + heading, *lines, ""]), "utf-8")
+    return int(any("failed" in line for line in lines))
 
 
 if __name__ == "__main__":

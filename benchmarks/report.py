@@ -4,6 +4,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from time import monotonic
 
 from benchmarks.trial import TrialFailed
 
@@ -49,8 +50,8 @@ class Case:
             times = medians[US] / medians[peer]
             ratio = f"{times if self.unit.endswith('/s') else 1 / times:.1f}"
         others = [f"{name} {_figure(value)}" for name, value in medians.items() if name not in (US, peer)]
-        others += [f"{name} failed" for name in sorted(self.failed)]
-        ours = _figure(medians[US]) if US in medians else ""
+        others += [f"{name} failed" for name in sorted(self.failed - {US})]
+        ours = _figure(medians[US]) if US in medians else "failed" if US in self.failed else "not run"
         return [
             self.name,
             self.unit,
@@ -66,8 +67,22 @@ def _figure(value):
     return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
 
 
-def print_section(title, cases, rounds):
-    print(f"\n### {title}\n\n| case | unit | potatoq | best peer | times better | others |\n|-|-|-:|-:|-:|-|")
+def section_lines(title, cases, rounds, deadline):
+    """Yields each row once it is measured."""
+    alone = all(list(case.contenders) == [US] for case in cases)
+    columns = ["case", "unit", "potatoq", "best peer", "times better", "others"][: 3 if alone else None]
+    yield from (
+        "",
+        f"### {title}",
+        "",
+        _line(columns),
+        _line(["-", "-", "-:", "-:", "-:", "-"][: len(columns)]),
+    )
     for case in cases:
-        case.run(rounds)
-        print(f"| {' | '.join(case.row())} |", flush=True)
+        if monotonic() < deadline:
+            case.run(rounds)
+        yield _line(case.row()[: len(columns)])
+
+
+def _line(cells):
+    return f"| {' | '.join(cells)} |"

@@ -13,13 +13,13 @@ LIBRARIES = {US: "potatoq", "Celery": "celery"}
 AS_POTATOQ = {"library": "potatoq"}
 COMMANDS = (
     "status",
-    "inspect ping",
-    "inspect active",
-    "control enable_events",
+    "inspect ping -d w@bench",
+    "inspect active -d w@bench",
+    "control enable_events -d w@bench",
     "call noop -a [0,1]",
     "purge -f",
+    "report",
 )
-COMMANDS += ("report",)
 
 
 def _trial(plan, library, tasks=1000, broker="redis", results=False, settings=None, **setup):
@@ -65,7 +65,7 @@ def memory(plan, library):
 def command(plan, library, arguments, with_worker=False):
     with _trial(plan, library) as trial:
         if with_worker:
-            _start(trial, "--without-mingle")
+            _start(trial, "--without-mingle -n w@bench")
             trial.wait_until_ready()
         started = monotonic()
         trial.run([each.format(library) for each in arguments])
@@ -154,8 +154,9 @@ def wide_cases(plan):
 def command_cases(plan):
     for line in COMMANDS:
         needs_worker = line.startswith(("status", "inspect", "control"))
-        name = f"`{line.partition(' -')[0]}`"
-        yield _both(name, "ms", command, plan, ["-m", "{}", "-A", PROJECT, *line.split()], needs_worker)
+        yield _both(
+            f"`{line}`", "ms", command, plan, ["-m", "{}", "-A", PROJECT, *line.split()], needs_worker
+        )
 
 
 def result_cases(plan):

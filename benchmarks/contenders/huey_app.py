@@ -5,7 +5,7 @@ import huey as library
 from benchmarks.contenders import QUEUE, URL, stamps
 
 if URL.startswith("sqlite"):
-    # The same durability as potatoq's default.
+    # Its fastest mode, synchronous = OFF, which is less safe than potatoq's NORMAL.
     huey = library.SqliteHuey(
         QUEUE, results=False, filename=URL.removeprefix("sqlite:///"), fsync=False, timeout=60
     )

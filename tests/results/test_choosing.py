@@ -5,6 +5,7 @@ import pytest
 from potatoq.backends.base import KeyValueStoreBackend
 from potatoq.backends.cache import CacheBackend
 from potatoq.exceptions import ImproperlyConfigured
+from tests.support.redis import SentinelGroup
 
 
 class DictBackend(KeyValueStoreBackend):
@@ -73,6 +74,14 @@ def test_a_subclass_sees_every_write(make_app):
     keys, backend = [], Recording(make_app(None), url="memory://")
     backend.mark_as_done("recorded", 1)
     assert (keys, backend.batches) == ([b"celery-task-meta-recorded"], False)
+
+
+def test_sentinel_leads_to_the_master(make_app, start_redis):
+    group = SentinelGroup(start_redis, password="s3cret")
+    app = make_app(group.url, result_backend_transport_options=group.options)
+    app.backend.mark_as_done("a", 1)
+    assert app.AsyncResult("a").get(timeout=30) == 1
+    assert app.backend.client.exists("celery-task-meta-a")
 
 
 def test_redis_settings_fill_in_a_bare_url(make_app, shared_redis):
