@@ -139,7 +139,7 @@ def top(app: Celery, interval: float, once: bool) -> None:
 
     console, screen = Console(), _screen(app)
     if once or not console.is_terminal:
-        console.print(screen, width=None if console.is_terminal else 200)
+        Console(width=None if console.is_terminal else 200).print(screen)
         return
     with (
         contextlib.suppress(KeyboardInterrupt),

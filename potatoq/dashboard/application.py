@@ -1,0 +1,123 @@
+"""The way of a request: guard, route, render."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from potatoq.dashboard.guard import Authorize, Guard, check_csrf
+from potatoq.dashboard.pages import Pages
+from potatoq.dashboard.rendering import Renderer
+from potatoq.dashboard.schedule_pages import SchedulePages
+from potatoq.dashboard.snapshots import Snapshots
+from potatoq.dashboard.web import Environ, Page, Refusal, Request, Response, redirect
+from potatoq.exceptions import BackendError, OperationalError, StorageError
+from potatoq.monitor import metrics
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+logger = logging.getLogger("potatoq.dashboard")
+
+_STATIC = {"/style.css": "text/css", "/script.js": "text/javascript", "/icon.svg": "image/svg+xml"}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Dashboard:
+    """A WSGI app. It needs one of two guards.
+
+    `authorize` gets each request's environ, and returns False, or else True or the user's name. With `token`,
+    visitors sign in with it. `prefix` is the path it is served under, where SCRIPT_NAME does not say so.
+    """
+
+    def __init__(
+        self,
+        app: Celery,
+        *,
+        authorize: Authorize | None = None,
+        token: str | None = None,
+        read_only: bool = False,
+        prefix: str = "",
+    ) -> None:
+        self._app = app
+        self._guard = Guard(authorize, token)
+        self._read_only = read_only
+        self._prefix = f"/{prefix.strip('/')}".rstrip("/")
+        self._renderer = Renderer(app, read_only)
+        self.snapshots = Snapshots(app)
+        pages, schedules = Pages(app, self.snapshots), SchedulePages(app, self.snapshots)
+        self._routes: dict[tuple[str, str], Callable[[Request], Page | Response]] = {
+            ("GET", "/"): pages.overview,
+            ("GET", "/queues"): pages.queues,
+            ("GET", "/workers"): pages.workers,
+            ("GET", "/task"): pages.task,
+            ("GET", "/dead"): pages.dead,
+            ("POST", "/dead"): pages.change_dead,
+            ("GET", "/schedules"): schedules.listing,
+            ("GET", "/schedules/entry"): schedules.entry,
+            ("POST", "/schedules/entry"): schedules.change,
+            ("GET", "/schedules/new"): schedules.new,
+            ("POST", "/schedules/new"): schedules.add,
+            ("GET", "/schedules/preview"): schedules.preview,
+            ("GET", "/metrics"): self._metrics,
+        }
+
+    def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> list[bytes]:
+        request = Request(environ, self._prefix)
+        response = self._respond(request)
+        headers = [*(_HEADERS | response.headers).items(), ("Content-Length", str(len(response.body)))]
+        headers += [("Set-Cookie", cookie) for cookie in request.new_cookies]
+        start_response(f"{response.status.value} {response.status.phrase}", headers)
+        return [] if request.method == "HEAD" else [response.body]
+
+    def _respond(self, request: Request) -> Response:
+        if content_type := _STATIC.get(request.path):
+            body = (Path(__file__).with_name("static") / request.path[1:]).read_bytes()
+            return Response(body, headers={"Content-Type": content_type, "Cache-Control": "max-age=300"})
+        is_admitted = False
+        try:
+            is_admitted = self._guard.admits(request)
+            answer = self._route(request) if is_admitted else self._turn_away(request)
+        except Refusal as refusal:
+            answer = Page("error" if is_admitted else "refused", {"message": refusal}, refusal.status)
+        except (StorageError, OperationalError, BackendError) as error:
+            if not is_admitted:
+                raise
+            answer = Page("error", {"message": error}, HTTPStatus.SERVICE_UNAVAILABLE)
+        return answer if isinstance(answer, Response) else self._renderer.render(request, answer)
+
+    def _turn_away(self, request: Request) -> Page | Response:
+        if not self._guard.has_sign_in:
+            raise Refusal(HTTPStatus.FORBIDDEN, "You may not use this dashboard. Are you signed in?")
+        is_attempt = request.method == "POST" and bool(request.form["token"])
+        if is_attempt and self._guard.sign_in(request):
+            here = request.path if ("GET", request.path) in self._routes else "/"
+            query = {name: request.query[name] for name in ("id", "name")}
+            return redirect(request, request.url(here, **query))
+        return Page("sign_in", {"is_wrong": is_attempt}, HTTPStatus.UNAUTHORIZED)
+
+    def _route(self, request: Request) -> Page | Response:
+        method = "GET" if request.method == "HEAD" else request.method
+        if (view := self._routes.get((method, request.path))) is None:
+            raise Refusal(HTTPStatus.NOT_FOUND, "There is no such page.")
+        if method == "GET":
+            return view(request)
+        if self._read_only:
+            raise Refusal(HTTPStatus.FORBIDDEN, "This dashboard is read-only.")
+        check_csrf(request)
+        answer = view(request)
+        self.snapshots.expire()
+        if isinstance(answer, Response):
+            subject = request.form["name"] or request.form.all("id")
+            logger.info("%r did %r to %r", request.user, request.form["action"] or "add", subject)
+        return answer
+
+    def _metrics(self, request: Request) -> Response:
+        return Response(metrics.exposition(self._app), headers={"Content-Type": metrics.CONTENT_TYPE})
