@@ -86,7 +86,8 @@ class Tracer:
         self.eager = eager
         self.propagate = propagate
         self.persist = persist
-        self._fence_after, self._check_fence = fence or (float("inf"), None)
+        self._fence_after = fence.after if fence else float("inf")
+        self._check_fence = fence.check if fence else None
         self._custom_call = task_has_custom(task, "__call__")
         self._loader_hooks = self.app.loader.has_task_hooks
         self._prepares = self._loader_hooks or task.track_started or task_has_custom(task, "before_start")

@@ -35,7 +35,9 @@ class Invocation:
         click.echo(message, **options)
 
     def secho(self, message: Any = None, **options: Any) -> None:
-        click.secho(message, **options | ({"color": False} if self.no_color else {}))
+        if self.no_color:
+            options["color"] = False
+        click.secho(message, **options)
 
     def error(self, message: Any = None, **options: Any) -> None:
         self.echo(message, **options | {"err": True})

@@ -35,8 +35,8 @@ def run_and_reload() -> int:
             worker.terminate()
         passed_on = 0
         while worker.poll() is None:
-            for signum in stops[passed_on:]:
-                worker.send_signal(signum)
+            for stop in stops[passed_on:]:
+                worker.send_signal(stop)
                 passed_on += 1
             time.sleep(0.05)
         if stops:

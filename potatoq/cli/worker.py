@@ -26,7 +26,7 @@ _SETTINGS = {
 def _concurrency(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
     if text is None or text.strip().lower() == "auto":
         return text and "auto"
-    return click.IntRange(min=0).convert(text, option, ctx)
+    return click.INT.convert(text, option, ctx)
 
 
 @click.command(context_settings={"allow_extra_args": True, "auto_envvar_prefix": "CELERY_WORKER"})
@@ -90,16 +90,17 @@ def worker(app: Celery, /, **options: Any) -> None:
     app.conf.update({name: options[flag] for flag, name in _SETTINGS.items() if options[flag] is not None})
     node = options["hostname"] = host_format(default_nodename(options["hostname"]))
     options.update(quiet=ctx.obj.quiet, no_color=ctx.obj.no_color)
+    options["quiet"] |= bool(app.conf.worker_log_json)  # a banner is no JSON
     if options.pop("no_scheduler"):
         options["run_scheduler"] = False
-    files = (options[name] and node_format(options[name], node) for name in ("logfile", "pidfile"))
+    logfile, pidfile = (options[name] and node_format(options[name], node) for name in ("logfile", "pidfile"))
     identity = {name: options[name] for name in ("uid", "gid", "umask")}
     try:
-        with platforms.detached(*files, fake=not options["detach"], **identity):
+        with platforms.detached(logfile, pidfile, fake=not options["detach"], **identity):
             running = app.Worker(**options)
             running.start()
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        if not options["logfile"] or error.filename != node_format(options["logfile"], node):
+        if not logfile or error.filename != logfile:
             raise
         raise click.ClickException(f"Cannot write the log file {error.filename}: {error.strerror}.") from None
     ctx.exit(running.exitcode)

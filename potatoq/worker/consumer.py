@@ -43,6 +43,10 @@ class Consumer:
     def timer(self) -> Any:
         return self.controller.timer
 
+    @property
+    def pool(self) -> Any:
+        return self.controller.pool
+
     def add_task_queue(
         self,
         queue: str,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from potatoq import bootsteps, platforms, scheduler, signals
+from potatoq import bootsteps, concurrency, platforms, scheduler, signals
 from potatoq._state import app_or_default
 from potatoq.app import settings
 from potatoq.brokers import kind_of
@@ -90,7 +90,8 @@ class WorkController:
                 rate(task.rate_limit)
             except (ValueError, KeyError):
                 raise ImproperlyConfigured(
-                    f"Task {task.name!r} has the rate limit {task.rate_limit!r}. Write it like '10/s', '5/m' or '1/h'."
+                    f"Task {task.name!r} has the rate limit {task.rate_limit!r}. "
+                    "Write it like '10/s', '5/m' or '1/h'."
                 ) from None
         _ = app.broker, app.backend  # a bad URL or a missing driver shows now, and once
         return problems
@@ -104,6 +105,15 @@ class WorkController:
         queues.deselect(_names(self.options.exclude_queues))
         if self.app.conf.worker_direct:
             queues.select_add(worker_direct(self.hostname))
+
+    @property
+    def pool(self) -> Any:
+        """Usable once the worker has started, from its bootsteps and control commands."""
+        return self.pool_cls(self.consumer)
+
+    @property
+    def pool_cls(self) -> Any:
+        return concurrency.get_implementation(self.options.pool)
 
     @cached_property
     def timer(self) -> Any:

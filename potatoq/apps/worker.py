@@ -1,0 +1,3 @@
+from potatoq.worker import Worker
+
+__all__ = ["Worker"]

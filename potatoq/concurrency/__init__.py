@@ -1,0 +1,24 @@
+"""The pools, as Celery's settings name them and as bootsteps see them. They run in `potatoq.worker`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from potatoq.utils.imports import symbol_by_name
+
+ALIASES = {
+    **{
+        name: f"potatoq.concurrency.{name}:TaskPool"
+        for name in ("prefork", "solo", "gevent", "eventlet", "asyncio")
+    },
+    "processes": "potatoq.concurrency.prefork:TaskPool",
+    "threads": "potatoq.concurrency.thread:TaskPool",
+}
+
+
+def get_implementation(cls: Any) -> Any:
+    return symbol_by_name(cls, ALIASES)
+
+
+def get_available_pool_names() -> tuple[str, ...]:
+    return tuple(ALIASES)

@@ -1,0 +1,7 @@
+from potatoq.concurrency.base import BasePool
+
+
+class TaskPool(BasePool):
+    """An eventlet greenlet for each slot."""
+
+    is_green = True

@@ -1,0 +1,5 @@
+from potatoq.concurrency.base import BasePool
+
+
+class TaskPool(BasePool):
+    """A process for each slot."""

@@ -1,0 +1,104 @@
+def test_a_worker_sends_its_signals_in_celerys_order(project_with):
+    project = project_with(
+        """
+        NAMES = '''import_modules celeryd_init worker_init celeryd_after_setup worker_process_init worker_ready
+            task_received task_prerun task_success task_postrun worker_shutting_down worker_process_shutdown
+            worker_shutdown'''.split()
+        for name in NAMES:
+            getattr(signals, name).connect(lambda name=name, **_: record(name), weak=False)
+        """
+    )
+    worker = project.worker()
+    project.module.add.delay(1, 2).get(30)
+    project.wait_until(lambda: "task_postrun" in project.records())
+    worker.stop()
+
+    heard, expected = project.records(), project.module.NAMES
+    assert heard[:4] == expected[:4]
+    assert sorted(heard[4:6]) == expected[4:6]
+    assert heard[6:] == expected[6:]
+
+
+def test_bootsteps_start_in_the_order_they_require_and_stop_in_reverse(project_with):
+    project = project_with(
+        """
+        import click
+        from potatoq import bootsteps
+
+        class Recorded(bootsteps.StartStopStep):
+            def start(self, worker):
+                record("start", type(self).__name__)
+
+            def stop(self, worker):
+                record("stop", type(self).__name__)
+
+        class Base(Recorded):
+            requires = {"celery.worker.components:Timer"}
+
+        class Above(Recorded):
+            requires = (Base,)
+
+            def __init__(self, worker, flavour=None, **options):
+                record("made", flavour)
+
+            def start(self, worker):
+                super().start(worker)
+                worker.timer.call_repeatedly(0.05, lambda: open("alive", "w").close())
+
+        app.steps["worker"].add(Above)
+        app.user_options["worker"].add(click.Option(["--flavour"]))
+        """
+    )
+    worker = project.worker("--flavour", "salted")
+    project.wait_until((project.folder / "alive").exists)
+    worker.stop()
+
+    assert project.records() == [
+        ["made", "salted"],
+        ["start", "Base"],
+        ["start", "Above"],
+        ["stop", "Above"],
+        ["stop", "Base"],
+    ]
+
+
+def test_a_consumer_step_gets_the_projects_own_messages(project_with, redis_url):
+    project = project_with(
+        """
+        from kombu import Consumer, Exchange, Queue
+        from potatoq import bootsteps
+
+        orders = Queue("orders", Exchange("orders"), "orders")
+
+        class Orders(bootsteps.ConsumerStep):
+            def get_consumers(self, channel):
+                return [Consumer(channel, queues=[orders], callbacks=[self.take], accept=["json"])]
+
+            def take(self, body, message):
+                record(body)
+                message.ack()
+
+        app.steps["consumer"].add(Orders)
+        """,
+        broker=redis_url,
+    )
+    project.worker()
+
+    with project.app.producer_or_acquire() as producer:
+        producer.publish({"fries": 2}, exchange="orders", routing_key="orders")
+
+    assert project.wait_for_records(1) == [{"fries": 2}]
+
+
+def test_preload_options_reach_their_signal(project_with):
+    project = project_with(
+        """
+        import click
+
+        app.user_options["preload"].add(click.Option(["-Z", "--template"], default="plain"))
+        signals.user_preload_options.connect(lambda options, **_: record(options), weak=False)
+        """
+    )
+
+    assert project.run("schedule", "-Z", "fancy").returncode == 0
+    assert project.records() == [{"template": "fancy"}]

@@ -1,0 +1,132 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from potatoq.exceptions import WorkerLostError
+
+
+def is_running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
+
+
+@pytest.mark.parametrize("pool", ["prefork", "solo", "threads"])
+def test_a_warm_shutdown_finishes_the_running_task_and_starts_no_other(project_with, pool):
+    project = project_with()
+    worker = project.worker("-P", pool)
+    first, second = project.module.gated.delay(), project.module.gated.delay()
+    project.wait_for_records(1)
+
+    worker.signal_all(signal.SIGTERM)  # the whole group, as systemd does
+    worker.wait_for_log("Warm shutdown")
+    (project.folder / "open").touch()
+
+    assert worker.popen.wait(30) == 0
+    assert (first.state, second.state) == ("SUCCESS", "PENDING")
+    assert project.app.broker.queues.depth("celery").ready == 1
+    assert project.app.broker.registry.workers() == {}
+    assert not list((project.folder / "state").glob("*/*.journal*"))
+
+
+@pytest.mark.parametrize("pool", ["prefork", "solo", "threads"])
+@pytest.mark.parametrize("acks_late", [False, True])
+def test_a_cold_shutdown_accounts_for_the_task_it_cuts_off(project_with, pool, acks_late):
+    project = project_with(task_acks_late=acks_late)
+    worker = project.worker("-P", pool)
+    result = project.module.gated.delay()
+    project.wait_for_records(1)
+
+    worker.stop(signal.SIGQUIT)
+    (project.folder / "open").touch()
+    project.worker("-P", "solo")
+
+    if acks_late:
+        assert result.get(30) == "through"
+    else:
+        with pytest.raises(WorkerLostError):
+            result.get(30)
+        assert len(project.records()) == 1
+
+
+def test_a_second_interrupt_gives_tasks_the_soft_shutdown_timeout(project_with):
+    project = project_with(worker_soft_shutdown_timeout=60)
+    worker = project.worker()
+    result = project.module.gated.delay()
+    project.wait_for_records(1)
+
+    worker.signal_all(signal.SIGINT)
+    worker.wait_for_log("Warm shutdown").signal_all(signal.SIGINT)
+    worker.wait_for_log("Cold shutdown")
+    (project.folder / "open").touch()
+
+    assert worker.popen.wait(30) == 0
+    assert result.get(1) == "through"
+
+
+def test_sigterm_can_be_remapped_to_a_cold_shutdown(project_with):
+    project = project_with()
+    worker = project.worker(env={"REMAP_SIGTERM": "SIGQUIT"})
+    result = project.module.gated.delay()
+    project.wait_for_records(1)
+
+    assert worker.stop() == 0
+    assert isinstance(result.get(1, propagate=False), WorkerLostError)
+
+
+def test_children_end_when_their_supervisor_is_killed(project_with):
+    project = project_with()
+    worker = project.worker("-c", "2")
+    children = Path(f"/proc/{worker.pid}/task/{worker.pid}/children").read_text().split()
+    assert len(children) == 3
+
+    worker.stop(signal.SIGKILL)
+
+    project.wait_until(lambda: not any(map(is_running, children)))
+
+
+def test_a_service_process_that_dies_is_replaced(project_with):
+    project = project_with("signals.worker_ready.connect(lambda **_: record(os.getpid()), weak=False)")
+    worker = project.worker()
+
+    os.kill(project.records()[0], signal.SIGKILL)
+
+    worker.wait_for_log("The service process ended")
+    project.wait_until(lambda: project.app.control.ping(limit=1))
+    assert len(project.records()) == 1
+
+
+def test_sighup_restarts_the_worker_with_the_new_code(project_with):
+    project = project_with()
+    worker = project.worker()
+    project.path.write_text(project.path.read_text().replace("a + b", "a * b * 1"))
+
+    worker.popen.send_signal(signal.SIGHUP)
+
+    project.wait_until(lambda: worker.log().count(" ready.") == 2)
+    assert project.app.send_task("add", [3, 4]).get(30) == 12
+
+
+def test_reload_restarts_the_worker_when_the_code_changes(project_with):
+    project = project_with()
+    worker = project.worker("--reload")
+    try:
+        project.path.write_text(project.path.read_text().replace("a + b", "a * b * 1"))
+        project.wait_until(lambda: worker.log().count(" ready.") == 2)
+        assert project.app.send_task("add", [3, 4]).get(30) == 12
+    finally:
+        assert worker.stop() == 0
+
+
+def test_a_pid_file_keeps_a_second_worker_out_and_goes_with_the_first(project_with):
+    project = project_with()
+    worker = project.worker("-n", "w1@%h", "--pidfile", "%n.pid")
+    assert (project.folder / "w1.pid").read_text() == f"{worker.pid}\n"
+
+    second = project.run("worker", "-n", "w1@%h", "--pidfile", "%n.pid")
+    assert second.returncode == 73
+    assert "w1.pid" in second.stderr
+
+    worker.stop()
+    assert not (project.folder / "w1.pid").exists()
