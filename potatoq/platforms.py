@@ -266,5 +266,5 @@ def ignore_errno(*errnos: int | str, types: Any = Exception) -> Iterator[None]:
     try:
         yield
     except types as error:
-        if getattr(error, "errno", None) not in map(get_errno_name, errnos):
+        if getattr(error, "errno", 0) not in map(get_errno_name, errnos):
             raise

@@ -83,7 +83,8 @@ class ScheduleEntry:
 
     def _next_instance(self, last_run_at: datetime | None = None) -> ScheduleEntry:
         ran = {"last_run_at": last_run_at or self.default_now(), "total_run_count": self.total_run_count + 1}
-        return type(self)(**dict(self) | ran)
+        fields: dict[str, Any] = dict(self) | ran
+        return type(self)(**fields)
 
     __next__ = next = _next_instance
 

@@ -39,6 +39,6 @@ def _print(findings: list[Finding], color: bool | None) -> None:
             lines = textwrap.wrap(printable(text), 100, break_long_words=False, break_on_hyphens=False)
             click.echo("\n".join(f"  {line}" for line in lines))
         click.echo()
-    counts = Counter(finding.level for finding in findings)
+    counts: Counter[str] = Counter(finding.level for finding in findings)
     totals = ", ".join(f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in LEVELS)
     click.echo(f"{totals}. {'Fix the errors first.' if counts['error'] else 'The project can move.'}")

@@ -49,8 +49,8 @@ def database_url(alias: str) -> str:
         return _postgres_url(connection.settings_dict)
     if connection.vendor != "sqlite":
         raise ImproperlyConfigured(
-            f"The database {alias!r} ({connection.settings_dict['ENGINE']}) cannot be a broker: only PostgreSQL "
-            "and SQLite can. Set CELERY_BROKER_URL."
+            f"The database {alias!r} ({connection.settings_dict['ENGINE']}) cannot be a broker: "
+            "only PostgreSQL and SQLite can. Set CELERY_BROKER_URL."
         )
     if connection.is_in_memory_db():
         return "memory://"
@@ -85,7 +85,7 @@ def _follow_test_database(connection: Any, **kwargs: Any) -> None:
 def _reconnect(app: Celery) -> None:
     app.disconnect()
     del app.backend
-    app.conf.changes.on_edit()
+    app.conf.changes.update()  # counts as an edit, so the broker's URL is worked out again
 
 
 @cache

@@ -3,12 +3,14 @@
 Projects catch them under either name, so where billiard is installed they are its classes.
 """
 
+import sys
 from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING
 
 __all__ = ["SoftTimeLimitExceeded", "Terminated", "TimeLimitExceeded", "WorkerLostError"]
 
-if not TYPE_CHECKING and PathFinder.find_spec("billiard"):  # not the stand-in of potatoq.compat
+# Not the stand-in of potatoq.compat, and not if its import is blocked.
+if not TYPE_CHECKING and PathFinder.find_spec("billiard") and sys.modules.get("billiard", True):
     from billiard.exceptions import SoftTimeLimitExceeded, Terminated, TimeLimitExceeded, WorkerLostError
 else:
 

@@ -9,7 +9,7 @@ from tests.support.django_site import make_site  # noqa: F401
 
 @pytest.fixture
 def as_web_process():
-    """Run code beside a project, with the alias on and the project's names in scope. Returns what it prints."""
+    """Run code with the alias on and a project's names in scope, and return what it prints."""
 
     def run(project, source):
         script = f"from {project.module_name} import *\n{textwrap.dedent(source)}"

@@ -113,7 +113,8 @@ def test_a_one_off_row_is_not_sent_again_if_its_leader_dies_before_saving(make_s
         from django.utils import timezone
         from django_celery_beat.models import *
         now = ClockedSchedule.objects.create(clocked_time=timezone.now())
-        PeriodicTask.objects.create(name="once", task="shop.tasks.tick", args='["once"]', clocked=now, one_off=True)
+        call = {"task": "shop.tasks.tick", "args": '["once"]'}
+        PeriodicTask.objects.create(name="once", clocked=now, one_off=True, **call)
     """)
     assert site.start("beat").popen.wait(60) == -9
     site.worker()
@@ -142,7 +143,8 @@ def test_django_celery_results_stores_results_failures_and_chords(make_site, pos
     settings = f"""
         INSTALLED_APPS += ["django_celery_results"]
         CELERY_RESULT_BACKEND, CELERY_RESULT_EXTENDED = {backend!r}, True
-        CACHES = {{"default": {{"BACKEND": "django.core.cache.backends.filebased.FileBasedCache", "LOCATION": "c"}}}}
+        files = "django.core.cache.backends.filebased.FileBasedCache"
+        CACHES = {{"default": {{"BACKEND": files, "LOCATION": "cache"}}}}
     """
     site = make_site(tasks, settings, postgres_database(postgres_url)).migrate()
     site.worker()
@@ -157,7 +159,7 @@ def test_django_celery_results_stores_results_failures_and_chords(make_site, pos
         print(chord([add.s(1, 1), add.s(2, 2)], total.s())().get(timeout=60))
         saved = group(add.s(1, 1), add.s(2, 2))().save()
         print(current_app.GroupResult.restore(saved.id).get(timeout=60))
-        print([(row.status, row.task_name, row.task_args) for row in TaskResult.objects.filter(task_id=first.id)])
+        print([*TaskResult.objects.filter(task_id=first.id).values_list("status", "task_name", "task_args")])
     """)
     row = [("SUCCESS", "shop.tasks.add", '"(1, 2)"')] if backend == "django-db" else []
     assert printed.splitlines() == ["3", "TypeError", "6", "[2, 4]", str(row)]

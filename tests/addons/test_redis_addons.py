@@ -23,7 +23,8 @@ def test_redbeat_entries_fire_once_and_are_listed(make_project, redis_url, as_we
         from redbeat import RedBeatSchedulerEntry
 
         RedBeatSchedulerEntry("pulse", "tick", schedule(1), app=app).save()
-        RedBeatSchedulerEntry("yearly", "tick", crontab(5, 4, "*", 3, 2), last_run_at=app.now(), app=app).save()
+        yearly = crontab(5, 4, "*", 3, 2)
+        RedBeatSchedulerEntry("yearly", "tick", yearly, last_run_at=app.now(), app=app).save()
         """,
     )
     project.wait_for_records(3)

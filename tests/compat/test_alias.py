@@ -13,8 +13,8 @@ from potatoq.utils.einfo import ExceptionInfo
 
 # What applications and add-ons are known to import.
 SURFACE = {
-    "celery": "registry Celery Task shared_task current_app current_task group signals states bootsteps chain uuid chord "
-    "schedules exceptions beat platforms __version__",
+    "celery": "registry Celery Task shared_task current_app current_task group signals states "
+    "bootsteps chain uuid chord schedules exceptions beat platforms __version__",
     "celery._state": "get_current_app get_current_task",
     "celery.app": "app_or_default",
     "celery.app.log": "TaskFormatter Logging",
@@ -83,7 +83,8 @@ def test_what_projects_import_is_potatoqs_own(celery_is_installed, without_celer
                 exec(f"from {{module}} import {{name}}")
         for name, module in list(sys.modules.items()):
             if name.partition(".")[0] == "celery":
-                assert module is sys.modules["potatoq" + name[6:]] and module.__spec__.name.startswith("potatoq")
+                assert module is sys.modules["potatoq" + name[6:]]
+                assert module.__spec__.name.startswith("potatoq")
 
         import billiard.einfo, billiard.exceptions, billiard.pool, celery, kombu.exceptions
         for name in ("SoftTimeLimitExceeded", "TimeLimitExceeded", "WorkerLostError", "Terminated"):
@@ -156,7 +157,8 @@ def test_a_task_can_look_at_its_worker(make_project, sqlite_url):
 
     @app.task(name="look", bind=True)
     def look(self):
-        return [each.name for each in state.active_requests], self.request.id in state.requests, "x" in state.revoked
+        names = [each.name for each in state.active_requests]
+        return names, self.request.id in state.requests, "x" in state.revoked
     """
     project = make_project(sqlite_url, source)
     project.worker()

@@ -147,8 +147,10 @@ def test_beat_with_a_scheduler_class_takes_the_entries_from_the_workers(make_pro
     assert min(gaps(project, "plain")) > 0.99
 
 
-def test_a_custom_schedulers_entries_are_listed_once_it_has_run(make_project, sqlite_url):
-    project = make_project(sqlite_url, CUSTOM_CLASS + "\n    app.conf.beat_scheduler = Tenants")
+def test_a_custom_schedulers_entries_are_listed(make_project, sqlite_url):
+    project = make_project(
+        sqlite_url, CUSTOM_CLASS + "\n    app.conf.beat_scheduler = Tenants", result_expires=0
+    )
     project.worker()
     wait_for_more(project, "tenant", 1)
     rows = {row["name"]: row for row in json.loads(project.run("schedule", "--json").stdout)}

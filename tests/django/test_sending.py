@@ -110,13 +110,15 @@ def test_an_unedited_celery_project_runs_with_its_time_zone_and_its_own_database
         TIME_ZONE = "Asia/Tokyo"
         CELERY_BROKER_URL = CELERY_RESULT_BACKEND = "django://"
         from celery.schedules import crontab
-        CELERY_BEAT_SCHEDULE = {"daily": {"task": "shop.tasks.confirm", "schedule": crontab(0, 9), "args": [1]}}
+        daily = {"task": "shop.tasks.confirm", "schedule": crontab(0, 9), "args": [1]}
+        CELERY_BEAT_SCHEDULE = {"daily": daily}
     """
     site = make_site(TASKS, settings, postgres_database(postgres_url), celery_py=True).migrate()
     site.worker()
     script = """
         import sys
-        print(confirm.delay(Order.objects.create(note="a").pk).get(timeout=60), sys.modules["celery"].__name__)
+        result = confirm.delay(Order.objects.create(note="a").pk)
+        print(result.get(timeout=60), sys.modules["celery"].__name__)
     """
     assert site.shell(DEPTH + script) == "1 potatoq"
     assert "T00:00:00" in site.run("schedule", "--json").stdout

@@ -62,7 +62,7 @@ def postgres_database(url, **more):
 class Site(Project):
     """A Django project with the app `shop`.
 
-    With `celery_py` it is a Celery project that nobody has edited. Without, it has potatoq as an installed app.
+    With `celery_py` it is an unedited Celery project. Without, it has potatoq as an installed app.
     """
 
     def __init__(self, folder, tasks="", settings="", database=None, celery_py=False):

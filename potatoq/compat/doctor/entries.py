@@ -45,8 +45,8 @@ def examine(app: Celery) -> Iterator[Finding]:
         yield Finding(
             "note",
             "beat_schedule",
-            f"Entries with no `expires` ({expiring}): a run that is still waiting at the entry's next fire time "
-            "is dropped. Under Celery such runs pile up.",
+            f"Entries with no `expires` ({expiring}): a run that still waits at the entry's next fire "
+            "time is dropped. Under Celery such runs pile up.",
             'Give an entry "options": {"expires": None} if every one of its runs must happen.',
         )
 
@@ -97,7 +97,7 @@ def _clock_change(entry: Entry, schedule: object) -> Iterator[Finding]:
                 f"entry {entry.name}",
                 f"{wall:%H:%M} {'does not exist' if is_skipped else 'comes twice'} on {wall:%Y-%m-%d} in "
                 f"{entry.timetable.zone}, and Celery may fire at another time that day.",
-                f"See the fires with `potatoq schedule --at {wall:%Y-%m-%d}T00:00 --next 3`, or choose another hour.",
+                f"Check `potatoq schedule --at {wall:%Y-%m-%d}T00:00 --next 3`, or choose another hour.",
             )
             return
 

@@ -35,7 +35,7 @@ def check_app(**kwargs: Any) -> list[Any]:
 def _check_alias() -> Iterator[Any]:
     if "celery" in sys.modules and not compat.is_installed() and getattr(settings, "POTATOQ_ALIAS", True):
         yield Warning(
-            "Celery was imported before potatoq could take its name, so code that imports celery uses Celery.",
+            "Celery was imported before potatoq could take its name, so add-ons will use Celery.",
             hint="Import from potatoq in the project's celery.py, or start with `potatoq run -- COMMAND`. "
             "To use both on purpose, set POTATOQ_ALIAS = False.",
             id="potatoq.W001",
