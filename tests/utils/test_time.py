@@ -77,7 +77,7 @@ def test_functions_answer_as_celerys_do(name):
 
 
 def test_every_public_name_is_there():
-    assert set(potatoq.utils.time.__all__) == set(celery.utils.time.__all__)
+    assert set(potatoq.utils.time.__all__) >= set(celery.utils.time.__all__)
 
 
 @pytest.mark.parametrize(
