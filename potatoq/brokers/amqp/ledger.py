@@ -81,7 +81,7 @@ class Book:
     def _take_lock(self, inbox: list[Arrival]) -> None:
         """The server never says who is active. Whoever receives anything is."""
         link = self.channel.link
-        self.channel.consume(self._queue, inbox)
+        self.channel.consume(self._queue, inbox, MAX_PREFETCH)
         self.channel.sync()
         deadline, patience = time.monotonic() + link.timeout, 0.03
         while not self.channel.wait(lambda: inbox, patience):

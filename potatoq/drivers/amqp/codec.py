@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from struct import Struct
 from typing import Any
 
@@ -34,6 +35,8 @@ _PROPERTIES = (
 _size = Struct(">I").pack
 _size_at = Struct(">I").unpack_from
 _route_at = Struct(">Q?B").unpack_from
+_double = Struct(">d").pack
+_double_at = Struct(">d").unpack_from
 _int_at = Struct(">i").unpack_from
 
 
@@ -86,6 +89,8 @@ def _field(value: Any) -> bytes:
         return b"t\x01" if value else b"t\x00"
     if kind is int and 0 <= value < 2**31:
         return b"I" + _size(value)
+    if kind is float:
+        return b"d" + _double(value)
     if kind is list or kind is dict:
         data = b"".join([_field(item) for item in value]) if kind is list else _fields(value)
         return (b"A" if kind is list else b"F") + _size(len(data)) + data
@@ -148,6 +153,9 @@ def _plain_fields(data: bytes, at: int, end: int, keyed: bool) -> Any:
         elif kind == 73:  # I
             fields[key] = _int_at(data, at + 1)[0]
             at += 5
+        elif kind == 100 and math.isfinite(number := _double_at(data, at + 1)[0]):  # d
+            fields[key] = number
+            at += 9
         elif kind == 108:  # l
             fields[key] = int.from_bytes(data[at + 1 : at + 9], signed=True)
             at += 9

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
+import re
 import ssl
 import time
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,7 @@ from potatoq.drivers.amqp.link import Link
 from potatoq.exceptions import StorageError, StorageRefused
 
 PASSED_OPTIONS = ("client_properties", "socket_settings")
+_BEFORE_NEXT_URL = re.compile(r"(?:;\s*)+(?=[a-zA-Z][\w+]*://)")  # a password may have a ";" too
 FENCING_HEARTBEAT = 3  # the server gives up after two or three
 
 
@@ -36,7 +38,9 @@ class Server:
     ) -> None:
         self.timeout = timeout
         self.lost_at: float | None = None  # when a borrowed connection last broke, or could not be made
-        self._addresses = [parse_address(url, use_ssl) for url in urls.split(";") if url.strip()]
+        self._addresses = [
+            parse_address(url, use_ssl) for url in _BEFORE_NEXT_URL.split(urls.strip().rstrip(";"))
+        ]
         self._options = {name: options[name] for name in PASSED_OPTIONS if name in options}
         self._options["login_method"] = login_method
         self._idle = {0: IdleLinks(), FENCING_HEARTBEAT: BeatingLinks(self._note_loss)}

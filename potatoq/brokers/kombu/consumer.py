@@ -1,0 +1,135 @@
+"""Takes one message at a time, since a transport may block in a fetch and can only give back by sending."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+import uuid
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from kombu.common import maybe_declare
+
+from potatoq.brokers.kombu import held
+from potatoq.brokers.kombu.transport import Line, Transport, entity_of, message_of
+from potatoq.brokers.ports import Broker
+from potatoq.brokers.ports.queues import Delivery, Holder, Outgoing, QueueSpec, Requeue, Settlement
+from potatoq.exceptions import StorageError
+from potatoq.protocol.envelope import pack, unpack
+
+SHORTEST_PAUSE = 0.02
+LONG_POLL = 0.5
+
+
+class KombuConsumer:
+    note_start = None
+
+    def __init__(
+        self, transport: Transport, state: Broker, holder: Holder, queues: Sequence[QueueSpec], lease: float
+    ) -> None:
+        self._transport = transport
+        self._state = state
+        self._holder_id = holder.id
+        self._line = Line(transport)
+        self._copies = state.queues.consumer(holder, [held.own_queue(holder.id)], lease)
+        self._unacknowledged: dict[str, Any] = {}  # kombu's messages, by the delivery tag of their copies
+        self._handed_out: set[int] = set()
+        self._pause = SHORTEST_PAUSE
+        self._look_at = 0.0
+        self.set_queues(queues)
+
+    @property
+    def revocation_mark(self) -> int:
+        return self._copies.revocation_mark
+
+    def set_queues(self, queues: Sequence[QueueSpec]) -> None:
+        self._queues = deque(entity_of(queue) for queue in queues)
+        self._look_at = 0.0
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        """For a task that is about to start and must not start twice."""
+        if self._unacknowledged:
+            tag = unpack(delivery.payload).properties["delivery_tag"]
+            if fetched := self._unacknowledged.pop(tag, None):
+                with self._line.channel():
+                    fetched.ack()
+
+    def exchange(self, settlement: Settlement, limit: int) -> list[Delivery]:
+        copies = self._copies.exchange(self._settle_originals(settlement), min(limit, 1))
+        asked_at = time.monotonic()
+        # After a long poll the caller would take the batch for stale, so it gets it from its next call.
+        if limit > 0 and not copies and self._fetch() and time.monotonic() - asked_at < LONG_POLL:
+            copies = self._copies.exchange(Settlement(), 1)
+        self._handed_out.update(each.seq for each in copies)
+        return [held.as_fetched(each) for each in copies]
+
+    def _settle_originals(self, settlement: Settlement) -> Settlement:
+        """Returns what is left to do to the copies. A parked message stays this holder's."""
+        returned = [each for each in settlement.requeued if each.due is None]
+        parked = [self._same_copy(each) for each in settlement.requeued if each.due is not None]
+        for requeue in returned:
+            if requeue.delivery.seq in self._handed_out:
+                held.send_back(self._transport, requeue.delivery, requeue.payload)
+                self._handed_out.remove(requeue.delivery.seq)
+                self._look_at = 0.0
+        done = settlement.done + [each.delivery for each in returned]
+        for delivery in done + [each for each, _ in settlement.dead]:
+            self.acknowledge(delivery)
+            self._handed_out.discard(delivery.seq)
+        self._handed_out.difference_update(each.delivery.seq for each in parked)
+        return held.with_copies(Settlement(done, parked, settlement.dead))
+
+    def _same_copy(self, requeue: Requeue) -> Requeue:
+        if requeue.payload is None:
+            return requeue
+        old, new = unpack(requeue.delivery.payload), unpack(requeue.payload)
+        new.properties |= {name: old.properties[name] for name in (held.SOURCE, "delivery_tag")}
+        return Requeue(requeue.delivery, pack(new), requeue.due)
+
+    def _fetch(self) -> bool:
+        if time.monotonic() < self._look_at:
+            return False
+        for _ in range(len(self._queues)):
+            queue = self._queues[0]
+            self._queues.rotate(-1)
+            with self._line.channel() as channel:
+                maybe_declare(queue, channel)
+                fetched = queue.bind(channel).get(no_ack=False)
+            if fetched is not None:
+                self._copy(queue.name, fetched)
+                self._pause = SHORTEST_PAUSE
+                return True
+        # Each look may be a request that is paid for.
+        self._look_at = time.monotonic() + self._pause
+        self._pause = min(self._pause * 2, self._transport.polling_interval)
+        return False
+
+    def _copy(self, queue: str, fetched: Any) -> None:
+        message, tag = message_of(fetched), str(uuid.uuid4())
+        message.properties |= {held.SOURCE: queue, "delivery_tag": tag}
+        try:
+            self._state.queues.send([Outgoing(held.own_queue(self._holder_id), message)])
+        except StorageError:
+            with self._line.channel():
+                fetched.requeue()
+            raise
+        if self._transport.redelivers:
+            self._unacknowledged[tag] = fetched
+        else:
+            with self._line.channel():
+                fetched.ack()
+
+    def wait(self, timeout: float, wake_fd: int | None = None) -> None:
+        self._copies.wait(max(min(timeout, self._look_at - time.monotonic()), 0), wake_fd)
+
+    def keep_alive(self) -> None:
+        self._copies.keep_alive()
+
+    def close(self) -> None:
+        with contextlib.suppress(StorageError):
+            for delivery in held.parked_in(self._state, self._copies, self._holder_id):
+                held.send_back(self._transport, delivery)
+                self.acknowledge(delivery)
+        self._copies.close()
+        self._line.close()

@@ -1,0 +1,133 @@
+"""Taking, giving back and parking."""
+
+import random
+import time
+
+import pytest
+
+from potatoq.brokers.amqp import journal
+from potatoq.brokers.amqp.intake import MAX_RETURNS
+from potatoq.brokers.ports.queues import Outgoing, QueueSpec, Requeue, Settlement
+from potatoq.exceptions import StorageError
+from potatoq.protocol.envelope import unpack
+from tests.support.brokers import leftovers, message, settle, take, values
+from tests.support.waiting import wait_until
+
+KINDS = [QueueSpec("q"), QueueSpec("q", arguments=(("x-queue-type", "quorum"),))]
+each_kind = pytest.mark.parametrize("queue", KINDS, ids=["classic", "quorum"])
+
+
+@each_kind
+def test_the_journal_always_tells_what_is_held(bench, broker, queue, monkeypatch):
+    monkeypatch.setattr(journal, "PART_BYTES", 900)
+    chance, held = random.Random(1), []
+    bench.send(*range(400), queue=queue)
+    consumer = bench.consumer(queues=[queue])
+    oldest = take(consumer, 1)
+    for step in range(70):
+        chance.shuffle(held)
+        cut = chance.randint(0, min(len(held), 4))
+        held = held[cut:] + consumer.exchange(Settlement(done=held[:cut]), chance.randint(0, 5))
+        if step % 3 == 0:
+            assert broker.holdings.of("one").deliveries == sorted(oldest + held, key=lambda each: each.seq)
+
+
+@each_kind
+def test_a_slow_task_keeps_nothing_from_other_consumers(bench, queue):
+    bench.send(*range(100), queue=queue)
+    consumer, batch, seen = bench.consumer(queues=[queue]), [], []
+    while len(seen) < 40:
+        batch = consumer.exchange(Settlement(done=batch), 5)
+        seen += values(batch)
+    consumer.keep_alive()
+    assert seen + sorted(values(take(bench.consumer("two", [queue]), 100 - len(seen)))) == list(range(100))
+
+
+def test_handing_a_message_back_never_reaches_the_delivery_limit(bench):
+    queue = QueueSpec("q", arguments=(("x-queue-type", "quorum"), ("x-delivery-limit", 20)))
+    bench.send(1, queue=queue)
+    consumer = bench.consumer(queues=[queue])
+    for _ in range(3 * MAX_RETURNS):
+        consumer.wait(10)
+        consumer.keep_alive()
+    assert values(take(consumer, 1)) == [1]
+
+
+def test_a_lost_connection_gives_a_running_task_to_nobody(bench, broker, amqp_url, proxy_to):
+    proxy = proxy_to(amqp_url)
+    bench.send(1, 2)
+    consumer = bench.consumer(broker=bench.open(proxy.url, connect_timeout=20))
+    running, waiting = take(consumer, 2)
+    proxy.drop()
+    other = bench.consumer("two")
+    assert leftovers(other) == []
+    settle(consumer, done=[running], requeued=[Requeue(waiting)])
+    assert values(take(other, 1)) == [2]
+    assert broker.holdings.of("one").deliveries == []
+
+
+def test_nobody_settles_for_a_holder_that_is_still_connected(bench):
+    bench.send(1)
+    held = take(bench.consumer(), 1)
+    with pytest.raises(StorageError, match="another connection is using"):
+        bench.open(connect_timeout=1).holdings.settle("one", Settlement(done=held))
+
+
+def test_a_deleted_journal_is_written_again(bench, broker, outsider):
+    bench.send(1, 2)
+    consumer = bench.consumer()
+    take(consumer, 1)
+    outsider.queue_delete("potatoq.held.one")
+    take(consumer, 1)
+    assert values(broker.holdings.of("one").deliveries) == [1, 2]
+
+
+@each_kind
+def test_parked_messages_come_back_in_time_order_and_as_they_were(bench, broker, queue):
+    queue = QueueSpec("q", "news", "topic", "sport.#", queue.arguments)
+    for delay in 2.0, 0.3, 1.1:
+        sent = message(delay, priority=2)
+        sent.properties |= {
+            "delivery_info": {"exchange": "news", "routing_key": "sport.a"},
+            "expiration": "600000",
+        }
+        broker.queues.send([Outgoing(queue, sent)])
+    consumer = bench.consumer(queues=[queue])
+    held = take(consumer, 3)
+    for _ in range(2):  # the server drops a message whose headers say that it has been this way before
+        start = time.time()
+        settle(consumer, requeued=[Requeue(each, due=start + values([each])[0]) for each in held])
+        held = []
+        for _ in range(3):
+            held += take(consumer, 1)
+            assert time.time() >= start + values(held)[-1] - 0.005
+    assert sorted(values(held)) == [0.3, 1.1, 2.0]
+    back = unpack(held[0].payload)
+    assert back.headers.keys() - {"x-delivery-count"} == {"id", "task"}
+    assert back.properties["delivery_info"].items() >= {"exchange": "news", "routing_key": "sport.a"}.items()
+    assert back.properties["priority"] == 2
+
+
+def test_a_parked_message_whose_queue_is_gone_becomes_a_dead_letter(bench, broker, outsider):
+    bench.send(1)
+    consumer = bench.consumer()
+    [held] = take(consumer, 1)
+    consumer.set_queues([])
+    outsider.queue_delete("q")
+    settle(consumer, requeued=[Requeue(held, due=broker.now() + 0.1)])
+    [letter] = wait_until(lambda: broker.dead_letters.page(0, 10))
+    assert (letter.queue, letter.task_name, values([letter])) == ("q", "proj.task", [1])
+    assert abs(letter.died_at - time.time()) < 60
+    assert broker.dead_letters.delete([letter.id]) == 1
+
+
+def test_a_message_that_a_full_queue_will_not_take_back_becomes_a_dead_letter(bench, broker):
+    full = QueueSpec("full", arguments=(("x-max-length", 1), ("x-overflow", "reject-publish")))
+    bench.send(1, queue=full)
+    consumer = bench.consumer(queues=[full])
+    [held] = take(consumer, 1)
+    bench.send(2, queue=full)
+    settle(consumer, requeued=[Requeue(held)])
+    [letter] = broker.dead_letters.page(0, 10)
+    assert (values([letter]), "full queue" in letter.reason) == ([1], True)
+    assert values(take(consumer, 1)) == [2]

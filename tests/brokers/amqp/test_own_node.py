@@ -1,0 +1,117 @@
+"""What takes a server of the test's own: TLS, permissions, a short consumer timeout, alarms and crashes."""
+
+import contextlib
+import itertools
+import threading
+import time
+
+import pytest
+
+from potatoq.brokers.ports.queues import QueueSpec, Requeue, Settlement
+from potatoq.brokers.ports.schedules import Change
+from potatoq.exceptions import StorageError, StorageRefused
+from tests.support.brokers import Bench, leftovers, outgoing, settle, take, values
+from tests.support.waiting import wait_until
+
+pytestmark = [pytest.mark.timeout(300), pytest.mark.xdist_group("rabbit_node")]
+
+
+@pytest.fixture
+def amqp_url(rabbit_node):
+    yield from rabbit_node.vhosts.lend()
+
+
+def test_tls_checks_the_certificate_and_the_host(rabbit_node, amqp_url, bench):
+    url = amqp_url.replace("amqp:", "amqps:").replace(str(rabbit_node.port), str(rabbit_node.tls_port))
+    trusting = {"ca_certs": str(rabbit_node.certificate)}
+    for refused in bench.open(url), bench.open(url.replace("127.0.0.1", "localhost"), ssl=trusting):
+        with pytest.raises(StorageRefused, match="certificate is not trusted"):
+            refused.queues.send([outgoing(0)])
+    bench.open(url, ssl={"cert_reqs": "none"}, connect_timeout=20).queues.send([outgoing("unchecked")])
+    secure = bench.open(url.replace("amqps:", "amqp:"), ssl=trusting, connect_timeout=20)
+    secure.queues.send([outgoing("x" * 500_000)])
+    assert values(take(bench.consumer(broker=secure), 2)) == ["unchecked", "x" * 500_000]
+
+
+def test_a_sender_needs_permissions_for_its_own_queues_only(rabbit_node, amqp_url, bench):
+    vhost, allowed = amqp_url.rpartition("/")[2], '<<"^(q|amq.default)$">>'
+    rabbit_node.control(
+        "eval",
+        'rabbit_auth_backend_internal:add_user(<<"narrow">>, <<"s3cret">>, <<"tests">>), '
+        f'rabbit_auth_backend_internal:set_permissions(<<"narrow">>, <<"{vhost}">>, '
+        f'{allowed}, {allowed}, {allowed}, <<"tests">>).',
+    )
+    narrow = bench.open(amqp_url.replace("guest:guest", "narrow:s3cret"), connect_timeout=20)
+    narrow.queues.send([outgoing(1)])
+    assert values(take(bench.consumer(), 1)) == [1]
+    with pytest.raises(StorageRefused, match=r"'potatoq\..*needs configure, write and read") as caught:
+        narrow.registry.heartbeat("worker", b"", 60)
+    assert "s3cret" not in str(caught.value)
+
+
+def test_long_tasks_and_long_waits_outlast_the_consumer_timeout(bench, broker):
+    bench.send("long", "later")
+    consumer = bench.consumer(lease=3)
+    long, later = take(consumer, 2)
+    settle(consumer, requeued=[Requeue(later, due=broker.now() + 5)])
+    other = bench.consumer("two")
+    while not (taken := other.exchange(Settlement(), 10)):
+        consumer.keep_alive()
+        other.wait(0.3)
+    assert values(taken) == ["later"]
+    assert broker.holdings.abandoned() == []
+    settle(consumer, done=[long])
+    assert leftovers(other) == []
+
+
+def test_an_alarm_is_named(rabbit_node, amqp_url, bench):
+    hasty = bench.open(connect_timeout=2)
+    rabbit_node.control("set_vm_memory_high_watermark", "0")
+    try:
+        with pytest.raises(StorageError, match="blocks publishers because it is low on memory"):
+            for _ in range(100):
+                hasty.queues.send([outgoing(1)])
+                time.sleep(0.1)
+    finally:
+        rabbit_node.control("set_vm_memory_high_watermark", "0.4")
+
+
+def test_a_crash_under_load_loses_nothing_that_was_confirmed(rabbit_node, amqp_url):
+    queues = [QueueSpec("classic"), QueueSpec("quorum", arguments=(("x-queue-type", "quorum"),))]
+    confirmed, seen, stop = set(), set(), threading.Event()
+
+    def keep(step):
+        while not stop.is_set():
+            with contextlib.suppress(StorageError):
+                step()
+                continue
+            time.sleep(0.1)
+
+    def send(numbers=itertools.count()):  # noqa: B008
+        batch = list(itertools.islice(numbers, 20))
+        bench.broker.queues.send([outgoing(number, queues[number % 2]) for number in batch])
+        confirmed.update(batch)
+        time.sleep(0.01)
+
+    def consume(batch=[]):  # noqa: B006
+        batch[:] = consumer.exchange(Settlement(done=list(batch)), 20)
+        seen.update(values(batch))
+        if not batch:
+            consumer.wait(0.1)
+
+    with Bench(amqp_url) as bench:
+        consumer, store = bench.consumer(queues=queues), bench.store()
+        [revision] = store.commit([Change("a", 0, b"cursor")])
+        threads = [threading.Thread(target=keep, args=(step,)) for step in (send, consume)]
+        for thread in threads:
+            thread.start()
+            bench.callback(thread.join)
+        bench.callback(stop.set)
+        wait_until(lambda: len(seen) > 500, 60)
+        rabbit_node.kill()
+        rabbit_node.start()
+        before = len(confirmed)
+        wait_until(lambda: len(confirmed) > before + 200, 60)
+        expected = set(confirmed)
+        wait_until(lambda: expected <= seen, 60, lambda: sorted(expected - seen))
+        assert store.read(["a"])[0].revision == revision
