@@ -71,9 +71,9 @@ def send_bulk(start, stop):
 
 def deliveries(channel):
     """Reads the frames itself, since a client library's parsing would be most of the cost."""
-    channel.basic_qos(0, 4 * BATCH, False)
+    channel.basic_qos(0, 8 * BATCH, False)
     channel.basic_consume(QUEUE, consumer_tag="c", nowait=True)
-    unread, tag = b"", 0
+    unread, tag, acknowledged = b"", 0, 0
     while data := channel.connection.sock.recv(1 << 18):
         unread, at, bodies = unread + data, 0, []
         while at + FRAME.size <= len(unread):
@@ -86,7 +86,8 @@ def deliveries(channel):
         unread, tag = unread[at:], tag + len(bodies)
         if bodies:
             yield bodies
-            channel.basic_ack(tag, multiple=True)
+        if tag - acknowledged >= BATCH:
+            channel.basic_ack(acknowledged := tag, multiple=True)
 
 
 def batches():
