@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 # RabbitMQ adds these to a dead-lettered message, and would drop a retry that kept them as a cycle.
 _DEATH_HEADERS = ("x-death", "x-first-death-", "x-last-death-")
 
+# A header by one of these names is found only in `headers`.
+_OWN_NAMES = frozenset({"get", "update", "children", "for_call", "as_execution_options"})
+
 
 class Context:
     """Every header of the message is an attribute, and more may be set."""
@@ -100,6 +103,10 @@ class Context:
                 "redelivered": route.get("redelivered", False),
             },
         }
+        if not headers.keys().isdisjoint(_OWN_NAMES):
+            request.__dict__ = {
+                name: value for name, value in vars(request).items() if name not in _OWN_NAMES
+            }
         return request
 
     _sent_headers: dict[str, Any]

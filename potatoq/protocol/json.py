@@ -18,11 +18,26 @@ def _mark_type(value: Any) -> Any:
 
 # Not msgspec: it would write dates, sets and NaN its own way. A cycle ends in RecursionError.
 _encode = json.JSONEncoder(default=_mark_type, check_circular=False).encode
+_encode_flat = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
+_are_flat = frozenset({str, int, bool, type(None)}).issuperset
 
 
 def dumps(value: Any) -> bytes:
     return _encode(value).encode()
+
+
+def dumps_body(body: Any) -> bytes:
+    """As `dumps`, and much faster for a lone call whose arguments are only text and whole numbers."""
+    if type(body) is tuple:
+        args, kwargs, embed = body
+        flat = _are_flat(map(type, args)) and (not kwargs or _are_flat(map(type, kwargs.values())))
+        if flat and not any(embed.values()):
+            try:
+                return _encode_flat(body)
+            except (TypeError, ValueError):
+                pass  # a lone surrogate, or an odd key
+    return _encode(body).encode()
 
 
 def loads(data: bytes) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import zlib
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from typing import Any
 
 from potatoq.exceptions import MessageError
@@ -28,19 +29,22 @@ def _json_is_stock() -> bool:
     return registry._encoders["json"].encoder is stock.dumps and registry._decoders[JSON] is stock.loads
 
 
-def _encode_json(value: Any) -> Encoded:
-    try:
-        return JSON, "utf-8", json.dumps(value)
-    except Exception as error:
-        from kombu.exceptions import EncodeError
+def _json_encoder(dumps: Callable[[Any], bytes]) -> Encoder:
+    def encode(value: Any) -> Encoded:
+        try:
+            return JSON, "utf-8", dumps(value)
+        except Exception as error:
+            from kombu.exceptions import EncodeError
 
-        raise EncodeError(error) from error
+            raise EncodeError(error) from error
+
+    return encode
 
 
-def encoder(serializer: str) -> Encoder:
+def encoder(serializer: str, for_bodies: bool = False) -> Encoder:
     """The returned function raises kombu's EncodeError."""
     if serializer == "json" and _json_is_stock():
-        return _encode_json
+        return _json_encoder(json.dumps_body if for_bodies else json.dumps)
     from kombu.serialization import dumps
 
     def encode(value: Any) -> Encoded:
@@ -89,22 +93,38 @@ def compress(data: bytes, method: str) -> tuple[bytes, str]:
 
 def decompress(data: bytes, content_type: str) -> bytes:
     """Stops at MAX_BODY_BYTES, so that a small message cannot fill the worker's memory."""
-    most = MAX_BODY_BYTES + 1
+    inflated, is_whole = _inflate(data, content_type, MAX_BODY_BYTES + 1)
+    if len(inflated) > MAX_BODY_BYTES:
+        raise MessageError(f"the body decompresses to more than the limit of {MAX_BODY_BYTES:,} bytes")
+    if not is_whole:
+        raise MessageError("the compressed body is cut short")
+    return inflated
+
+
+def _inflate(data: bytes, content_type: str, most: int) -> tuple[bytes, bool]:
+    from kombu import compression  # which imports the libraries that it finds
+
+    stream: Any
     match content_type:
         case "application/x-gzip":  # a zlib stream, despite the name
-            inflated = zlib.decompressobj().decompress(data, most)
+            stream = zlib.decompressobj()
         case "application/x-bz2":
             import bz2
 
-            inflated = bz2.BZ2Decompressor().decompress(data, most)
+            stream = bz2.BZ2Decompressor()
         case "application/x-lzma":
             import lzma
 
-            inflated = lzma.LZMADecompressor().decompress(data, most)
-        case _:
-            from kombu import compression
-
-            inflated = compression.decompress(data, content_type)
-    if len(inflated) > MAX_BODY_BYTES:
-        raise MessageError(f"the body decompresses to more than the limit of {MAX_BODY_BYTES:,} bytes")
-    return inflated
+            stream = lzma.LZMADecompressor()
+        case "application/x-brotli":
+            stream = import_module("brotli").Decompressor()
+            return stream.process(data, output_buffer_limit=most), stream.is_finished()
+        case "application/zstd" if zstd := sys.modules.get(
+            "compression.zstd", sys.modules.get("backports.zstd")
+        ):
+            stream = zstd.ZstdDecompressor()
+        case "application/zstd":  # before kombu 5.7
+            return import_module("zstandard").ZstdDecompressor().stream_reader(data).read(most), True
+        case _:  # the project's own
+            return compression.decompress(data, content_type), True
+    return stream.decompress(data, most), stream.eof

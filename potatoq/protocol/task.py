@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from datetime import UTC, datetime
 from typing import Any
 
 from potatoq.exceptions import MessageError
 from potatoq.protocol.envelope import Message
-from potatoq.protocol.serializers import Decoder, decompress
+from potatoq.protocol.serializers import MAX_BODY_BYTES, Decoder, decompress
 
 Headers = dict[str, Any]
 Embed = dict[str, Any]  # callbacks, errbacks, chain, chord
+
+MAX_ID_LENGTH = 500
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 # How many times a worker has died with this message started.
 DEATHS_HEADER = "potatoq_deaths"
@@ -36,6 +40,8 @@ def read_task(message: Message, decoder: Decoder) -> tuple[Headers, Any, dict[st
     headers, data = message.headers, message.body
     if headers.get("compression"):
         data = decompress(data, headers["compression"])
+    elif len(data) > MAX_BODY_BYTES:
+        raise MessageError(f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes")
     body = decoder.decode(data, message.content_type, message.content_encoding)
     if "task" not in headers or type(body) is dict:
         headers, body = _from_protocol_1(headers, body)
@@ -47,9 +53,23 @@ def read_task(message: Message, decoder: Decoder) -> tuple[Headers, Any, dict[st
         if headers.get("id") is None or not isinstance(headers["task"], str):
             raise MessageError("the task's name or id is missing")
         headers["id"] = str(headers["id"])
+    if not (0 < len(task_id := headers["id"]) <= MAX_ID_LENGTH and task_id.isprintable()):
+        check_id(task_id)
     if not isinstance(args, (list, tuple)) or not isinstance(kwargs, dict):
         raise MessageError("args must be a list, and kwargs a mapping")
     return headers, args, kwargs, embed or {}
+
+
+def is_usable_id(task_id: object) -> bool:
+    """Results are stored a batch at a time, so an id that a store refuses would hold up the others."""
+    return isinstance(task_id, str) and 0 < len(task_id) <= MAX_ID_LENGTH and not _UNSTORABLE.search(task_id)
+
+
+def check_id(task_id: str) -> None:
+    if not is_usable_id(task_id):
+        raise MessageError(
+            f"A task id must be text of 1 to {MAX_ID_LENGTH} characters with no NUL: {task_id!r:.80}"
+        )
 
 
 def _from_protocol_1(headers: Headers, body: Any) -> tuple[Headers, Any]:
@@ -63,7 +83,13 @@ def _from_protocol_1(headers: Headers, body: Any) -> tuple[Headers, Any]:
 
 def to_protocol_1(headers: Headers, args: Any, kwargs: dict[str, Any], embed: Embed) -> tuple[Headers, Any]:
     body = {name: headers[name] for name in _PROTOCOL_1_FIELDS}
-    body |= {"args": args, "kwargs": kwargs, "utc": True, "taskset": headers["group"]}
+    body |= {
+        "args": args,
+        "kwargs": kwargs,
+        "utc": True,
+        "timelimit": tuple(headers["timelimit"]),
+        "taskset": headers["group"],
+    }
     body |= {name: embed[name] for name in ("callbacks", "errbacks", "chord")}
     return custom_headers(headers), body
 

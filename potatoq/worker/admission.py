@@ -15,7 +15,7 @@ from potatoq.brokers.ports.queues import Delivery, Requeue, Settlement
 from potatoq.exceptions import MessageError, NotRegistered, StorageError
 from potatoq.protocol.envelope import Message, unpack
 from potatoq.protocol.serializers import Decoder
-from potatoq.protocol.task import TURN_HEADER
+from potatoq.protocol.task import TURN_HEADER, is_usable_id
 from potatoq.utils.imports import symbol_by_name
 from potatoq.utils.text import printable
 from potatoq.utils.time import rate
@@ -178,8 +178,9 @@ class Admission:
             reason = f"unreadable message: {type(error).__name__}: {error!s:.500}"
             logger.error("Set aside an %s. It is kept as a dead letter.", printable(reason))
             signals.task_rejected.send(sender, message=message, exc=error)
-        if isinstance(task_id, str):
-            self.endings.never_ran(request or Context(id=task_id, task=name), error)
+        if is_usable_id(task_id):
+            request = request or Context(id=task_id, task=name if isinstance(name, str) else None)
+            self.endings.never_ran(request, error)
         return dead_letter(delivery, reason, task_id, name)
 
 

@@ -83,8 +83,8 @@ class Endings:
         """So that nobody waits for ever for a message that was set aside."""
         self._record(self._site.app.backend.mark_as_failure, request.id, error, None, request)
         if self._site.options.task_events:
-            self._site.events.failed(request, error)
-        self.account(request, states.FAILURE, None, error)
+            self.call_hook(self._site.events.failed, request, error)
+        self.call_hook(self.account, request, states.FAILURE, None, error)
 
     def account(self, request: Context, state: str, runtime: float | None, error: object) -> None:
         """Tell the meter and the scheduler how a run ended."""

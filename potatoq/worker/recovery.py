@@ -81,7 +81,7 @@ class Recovery:
             if started is not None and delivery.seq > started:
                 settlement.requeued.append(Requeue(delivery))
             else:
-                add_fate(settlement, delivery, self._fate_of_started(delivery, record))
+                add_fate(settlement, delivery, self._fate_or_letter(delivery, record))
         self._site.persist(holdings.settle, holder_id, settlement)
         if not may_wake:
             journal.path_of(folder, holder_id).unlink(missing_ok=True)
@@ -98,14 +98,20 @@ class Recovery:
             )
         return self._turns[holder_id] <= time.monotonic()
 
+    def _fate_or_letter(self, delivery: Delivery, record: Record | None) -> Fate:
+        """One odd message must not keep the others from being recovered."""
+        try:
+            return self._fate_of_started(delivery, record)
+        except StorageError:
+            raise
+        except Exception as error:
+            return dead_letter(delivery, f"worker lost, and its task cannot be settled here: {error!r}")
+
     def _fate_of_started(self, delivery: Delivery, record: Record | None) -> Fate:
         result = record.finished.get(delivery.seq) if record else None
         if result == b"":
             return None
-        try:
-            job = self._admission.read(delivery)
-        except Exception as error:
-            return dead_letter(delivery, f"worker lost, and its task cannot be read here: {error!r}")
+        job = self._admission.read(delivery)
         if result:
             self._site.app.backend.store_encoded([(job.request.id, result)])
             return None

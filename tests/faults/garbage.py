@@ -3,6 +3,7 @@
 import base64
 import json
 import pickle
+import random
 import zlib
 
 from hypothesis import strategies as st
@@ -32,6 +33,7 @@ ODD_VALUES = [
     1e300,
     "",
     "x",
+    random.Random(0).randbytes(3000).hex(),
     "\0\x1b[2J\n",
     "9999-12-31T23:59:59-23:59",
     [],

@@ -1,6 +1,7 @@
 """No message kills a worker, blocks a queue, runs code or takes more than its share of memory."""
 
 import bz2
+import importlib
 import json
 import lzma
 import resource
@@ -8,12 +9,14 @@ import subprocess
 import sys
 import zlib
 
+import brotli
+import kombu
 import pytest
 from kombu.exceptions import EncodeError
 
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.exceptions import MessageError, ScheduleError
-from potatoq.protocol.serializers import MAX_BODY_BYTES
+from potatoq.protocol.serializers import MAX_BODY_BYTES, compress, decompress
 from potatoq.schedules import make_timetable
 from tests.faults import garbage
 from tests.faults.cluster import children_of
@@ -41,7 +44,7 @@ def survive(project, messages, *arguments):
     worker = project.worker(*arguments)
     children = children_of(worker.pid)
     send_raw(project, messages)
-    assert project.module.add.delay(-1, 4).get(90) == 3, project.logs()
+    assert project.module.add.delay(-1, 4).get(20) == 3, project.logs()
     assert (worker.popen.poll(), children_of(worker.pid)) == (None, children)
     return worker
 
@@ -68,8 +71,6 @@ def test_what_is_no_envelope_at_all_is_kept_as_it_was(make_project, redis_server
 
 
 def test_a_header_that_is_not_utf_8_does_not_stop_a_rabbitmq_queue(make_project, amqp_url):
-    import kombu
-
     project = make_project(amqp_url, TASKS)
     project.module.add.delay(0, 0)
     with kombu.Connection(amqp_url, transport_options={"confirm_publish": True}) as connection:
@@ -82,7 +83,7 @@ def test_a_header_that_is_not_utf_8_does_not_stop_a_rabbitmq_queue(make_project,
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
 def test_no_odd_field_ends_a_process_or_strands_a_message(make_project, broker_url, pool):
-    project = make_project(broker_url, TASKS)
+    project = make_project(broker_url, TASKS, backend="sqlite" if "amqp" in broker_url else broker_url)
     messages = list(garbage.with_odd_fields())
     worker = survive(project, messages, "-E", "-P", pool)
     assert worker.stop() == 0
@@ -92,33 +93,39 @@ def test_no_odd_field_ends_a_process_or_strands_a_message(make_project, broker_u
     assert "\x1b" not in worker.log()
 
 
-def bomb(compressor):
+def bombs():
+    """A gigabyte of spaces each, or just over the limit where making more is slow."""
     megabyte = b" " * 2**20
-    return b"".join([*(compressor.compress(megabyte) for _ in range(1024)), compressor.flush()])
+    zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    for kind, stream, size in (
+        ("x-gzip", zlib.compressobj(1), 1024),
+        ("x-bz2", bz2.BZ2Compressor(), 130),
+        ("x-lzma", lzma.LZMACompressor(preset=0), 130),
+        ("zstd", zstd.ZstdCompressor(), 1024),
+    ):
+        yield kind, b"".join([*(stream.compress(megabyte) for _ in range(size)), stream.flush()])
+    stream = brotli.Compressor(quality=2)
+    yield "x-brotli", b"".join([*(stream.process(megabyte) for _ in range(1024)), stream.finish()])
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
-@pytest.mark.parametrize(
-    ("kind", "compressor"),
-    [
-        ("gzip", lambda: zlib.compressobj(1)),
-        pytest.param("bz2", bz2.BZ2Compressor, marks=pytest.mark.long),
-        pytest.param("lzma", lambda: lzma.LZMACompressor(preset=0), marks=pytest.mark.long),
-    ],
-    ids=["gzip", "bz2", "lzma"],
-)
-def test_a_gigabyte_bomb_is_refused_under_a_cap_on_memory_and_time(
-    make_project, sqlite_url, kind, compressor
-):
+def test_bombs_are_refused_under_a_cap_on_memory_and_time(make_project, sqlite_url):
     project = make_project(sqlite_url, TASKS)
     worker = project.worker("-P", "solo")
-    resource.prlimit(worker.pid, resource.RLIMIT_DATA, (600 * 2**20,) * 2)
-    resource.prlimit(worker.pid, resource.RLIMIT_CPU, (15, 15))
-    send_raw(project, [garbage.message("bomb", bomb(compressor()), compression=f"application/x-{kind}")])
-    assert project.module.add.delay(1, 2).get(90) == 3
-    assert (
-        f"limit of {MAX_BODY_BYTES:,} bytes" in project.wait_until(lambda: dead_letters(project.app))["bomb"]
+    resource.prlimit(worker.pid, resource.RLIMIT_DATA, (700 * 2**20,) * 2)
+    resource.prlimit(worker.pid, resource.RLIMIT_CPU, (30, 30))
+    send_raw(
+        project, [garbage.message(kind, data, compression=f"application/{kind}") for kind, data in bombs()]
     )
+    assert project.module.add.delay(1, 2).get(90) == 3
+    project.wait_until(lambda: len(dead_letters(project.app)) == 5)
+    for reason in dead_letters(project.app).values():
+        assert f"limit of {MAX_BODY_BYTES:,} bytes" in reason
+
+
+@pytest.mark.parametrize("method", ["gzip", "bzip2", "lzma", "zstd", "brotli"])
+def test_each_kind_of_compression_is_read_back(method):
+    assert decompress(*compress(b"payload" * 100_000, method)) == b"payload" * 100_000
 
 
 def test_large_and_deep_arguments_within_the_limits_arrive_whole(make_project, broker_url):
@@ -138,6 +145,8 @@ def test_arguments_past_the_limits_are_refused_by_the_sender(make_project, memor
         project.module.measure.delay(deep)
     with pytest.raises(MessageError, match=f"over the limit of {MAX_BODY_BYTES:,}"):
         project.module.measure.delay("x" * MAX_BODY_BYTES)
+    with pytest.raises(MessageError, match="1 to 500 characters"):
+        project.module.measure.apply_async([1], task_id="x" * 501)
     assert project.app.broker.queues.depth("celery").ready == 0
 
 
@@ -152,12 +161,12 @@ def test_a_canvas_past_its_nesting_limit_is_refused_under_a_cap_on_memory_and_ti
         import resource
         resource.setrlimit(resource.RLIMIT_DATA, (300 * 2**20,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
-        from potatoq import Celery, signature
-        work = leaf = {"task": "add"}
-        for level in range(100_000):
-            kind = ("group", "chain")[level % 2]
-            work = {"task": f"celery.{kind}", "subtask_type": kind, "kwargs": {"tasks": [work, leaf]}}
-        signature(work, app=Celery(broker="memory://")).apply_async()
+        from potatoq import Celery
+        app = Celery(broker="memory://")
+        work = app.signature("add")
+        for _ in range(100_000):
+            work = app.signature("add", options={"link": [work]})
+        work.apply_async()
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert "100" in done.stderr.splitlines()[-1], done.stderr[-2000:]
