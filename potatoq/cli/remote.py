@@ -145,14 +145,14 @@ def _send(
 
 
 def _is_quiet() -> bool:
-    return bool(click.get_current_context().find_root().params.get("quiet"))
+    return bool(click.get_current_context().obj.quiet)
 
 
 def _print_reply(reply: dict[str, Any], with_body: bool = True) -> None:
     for node, value in reply.items():
         failed = isinstance(value, dict) and "error" in value and "ok" not in value
         verdict = click.style("ERROR" if failed else "OK", fg="red" if failed else "green", bold=True)
-        click.echo(f"{'' if _is_quiet() else '-> '} {printable(node)}: {verdict}")
+        click.get_current_context().obj.secho(f"{'' if _is_quiet() else '-> '} {printable(node)}: {verdict}")
         if with_body:
             click.echo(indent(printable(_body(value), keep="\n"), 4))
 
