@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from potatoq.monitor.activity import HISTORY_POINTS, STEP, Point
 from potatoq.monitor.workers import WorkerStatus, combined
 from potatoq.scheduler.api import Schedules
+from potatoq.scheduler.status import Listing
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -78,7 +79,8 @@ class Snapshots:
         self.queues = Snapshot(app.monitor.queues)
         self.dead = Snapshot(app.monitor.dead.count)
         # Not `app.schedules`, whose lock would make an entry's page wait for a long listing.
-        self.schedules = Snapshot(Schedules(app).listing)
+        self._own_schedules = Schedules(app)
+        self.schedules = Snapshot(self._read_schedules)
         self._all = self.workers, self.dead, self.queues, self.schedules
 
     def refresh(self) -> None:
@@ -93,6 +95,12 @@ class Snapshots:
         """That of the live workers, and of those that were seen before they stopped."""
         self.workers.get()
         return combined(self._histories.values())
+
+    def _read_schedules(self) -> Listing:
+        listing = self._own_schedules.listing()
+        if listing.unreachable is None:
+            self._app.schedules.last_runs()  # so that it has caught up when an entry's page is asked for
+        return listing
 
     def _read_workers(self) -> list[WorkerStatus]:
         workers = self._app.monitor.workers()

@@ -1,0 +1,159 @@
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from potatoq import Celery
+from potatoq.dashboard import Dashboard
+from potatoq.dashboard.plots import TIMELINE_SLOTS, plots_of, ticks
+from potatoq.dashboard.snapshots import Snapshot
+from potatoq.monitor.activity import STEP, Point
+from potatoq.schedules import make_timetable
+from tests.dashboard.conftest import Visitor
+from tests.support.monitoring import announce_worker, bury_next
+from tests.support.servers import free_port
+from tests.support.waiting import wait_until
+
+
+def act(visitor, action, name="nightly", **fields):
+    return visitor.submit("/schedules/entry", name=name, action=action, **fields)
+
+
+def test_pages_and_changes_work_on_every_broker(app, visit, broker_url):
+    app.conf.broker_url = broker_url
+    visitor = visit(authorize=lambda _: True)
+    app.send_task("report")
+    letter = bury_next(app)
+    announce_worker(app)
+    for page, text in {
+        "/": "Throughput",
+        "/workers": "celery@one",
+        "/dead": letter.task_id,
+        "/schedules": "04:15",
+    }.items():
+        assert text in visitor.get(page).text
+    assert "Sent 1 dead letter again" in visitor.submit("/dead", action="retry", id=letter.id).text
+    assert "no dead letter" in visitor.submit("/dead", action="retry", id=letter.id).text
+    assert "Sent a run" in act(visitor, "run").text
+    wait_until(lambda: 'data-label="Ready">2<' in visitor.get("/queues").text)
+
+
+def test_an_entry_goes_through_each_state(app, visitor):
+    act(visitor, "pause")
+    wait_until(lambda: all("is paused: by ada" in visitor.get(page).text for page in ("/", "/schedules")))
+    for action, state in ("resume", "active"), ("archive", "archived"), ("unarchive", "active"):
+        assert act(visitor, action).status_code == 200
+        assert app.schedules.get("nightly").state == state
+    refused = act(visitor, "remove")
+    assert (refused.status_code, "declared in code" in refused.text) == (422, True)
+
+
+def test_an_edit_changes_only_what_was_typed(app, visitor):
+    app.conf.beat_schedule = {"often": {"task": "report", "schedule": 90, "args": ["secret"]}}
+    page = visitor.get("/schedules/entry?name=often").text
+    assert 'name="when" value="1m30s"' in page
+    assert "secret" not in page
+    act(visitor, "edit", "often", kind="every", when="1m30s", timezone="UTC", description="Kept short")
+    assert app.schedules.get("often").edited == ["description"]
+    act(visitor, "edit", "often", kind="cron", when="@daily", timezone="Asia/Tokyo", description="Kept short")
+    assert app.schedules.get("often").next[0].hour == 15
+    act(visitor, "edit", "often", kind="cron", when="0 9 * * *", timezone="Asia/Tokyo")
+    assert app.schedules.get("often").next[0].hour == 0
+    act(visitor, "reset", "often")
+    assert app.schedules.get("often").schedule == "every 1m30s"
+
+
+@pytest.mark.parametrize(
+    ("typed", "complaint"),
+    [
+        ({"when": "61 * * * *"}, "minute"),
+        ({"task": "reprot"}, "report"),
+        ({"args": "[1,"}, "args must be JSON"),
+        ({"timezone": "Mars/Olympus"}, "Mars/Olympus"),
+        ({"kind": "schedule"}, "kind of schedule"),
+        ({"name": "nightly"}, "already exists"),
+    ],
+)
+def test_a_bad_form_comes_back_filled_in_with_the_cause(app, visitor, typed, complaint):
+    fields = {"name": "new", "task": "report", "when": "@daily", "description": "Typed with care"} | typed
+    response = visitor.submit("/schedules/new", **fields)
+    assert response.status_code == 422
+    assert complaint in response.text.partition('role="alert">')[2].partition("</p>")[0]
+    assert "Typed with care" in response.text
+    assert len(app.schedules.list()) == 1
+
+
+def test_a_backfill_sends_each_past_fire_and_shows_in_the_history(app, visitor):
+    end = datetime.now(UTC) - timedelta(days=1)
+    page = act(visitor, "backfill", start=f"{end - timedelta(days=2):%F}T00:00", end=f"{end:%F}T23:59").text
+    assert "Sent 3 runs." in page
+    assert f"{end:%F} 04:15:00 UTC" in page
+    assert app.broker.queues.depth("celery").ready == 3
+
+
+def test_an_overdue_entry_is_called_out(app, visitor, monkeypatch):
+    app.schedules.add("hourly", "report", every=3600)
+    store = type(app.broker.schedules("any"))
+    view = store.view
+
+    def view_a_day_later(self):
+        (found := view(self)).now += 86400
+        return found
+
+    monkeypatch.setattr(store, "view", view_a_day_later)
+    page = visitor.get("/schedules").text
+    assert "is overdue by 23 h" in page
+    assert "No worker is scheduling" in page
+
+
+def test_long_lists_are_paged_and_filtered(app, visitor):
+    app.conf.beat_schedule = {
+        f"entry-{number:03}": {"task": "report", "schedule": 60} for number in range(100)
+    }
+    assert "entry-040" not in visitor.get("/schedules").text
+    assert "entry-040" in visitor.get("/schedules?page=2").text
+    assert "10 of 100 entries" in visitor.get("/schedules?q=+ENTRY-07").text
+
+
+def test_a_broker_that_is_down_is_named_without_its_password():
+    with Celery(broker=f"redis://:s3cret@127.0.0.1:{free_port()}/0", set_as_current=False) as app:
+        for page in "/", "/queues", "/dead":
+            response = Visitor(Dashboard(app, authorize=lambda _: True)).get(page)
+            assert response.status_code == 503
+            assert "127.0.0.1" in response.text
+            assert "s3cret" not in response.text
+
+
+def test_the_plots_keep_the_work_of_a_worker_that_has_left(app):
+    snapshots, at = Dashboard(app, authorize=bool).snapshots, int(time.time() // STEP * STEP)
+    leaving = announce_worker(app, activity={"history": [[at, 30, 1, 2.0]]})
+    announce_worker(app, activity={"history": [[at, 60, 0, 0.5]]})
+    snapshots.history()
+    app.broker.registry.leave(leaving)
+    wait_until(lambda: len(snapshots.workers.get()) == 1)
+    assert snapshots.history() == [Point(at, 90, 1, 2.0)]
+
+
+def test_bars_are_placed_by_age_and_scaled_to_a_round_ceiling():
+    throughput, failures, wait = plots_of(
+        [Point(0, 999), Point(6000, 90, 0, 3.0), Point(6060, 45, 2, 0.5)], 6075
+    )
+    assert (throughput.ceiling, throughput.summary, throughput.span) == ("4/s", "135 tasks", "10 min")
+    assert [(bar.place, bar.height) for bar in throughput.bars] == [(17, 75), (19, 75)]
+    assert [bar.label for bar in failures.bars + wait.bars] == ["2", "3 s", "500 ms"]
+
+
+def test_the_timeline_marks_each_slot_with_a_fire_once():
+    assert ticks(make_timetable(cron="0 6,18 * * *"), 0, 86400) == [30, 90]
+    assert ticks(make_timetable(every=1), 0.5, 7 * 86400) == list(range(TIMELINE_SLOTS))
+
+
+def test_a_slow_reading_holds_up_no_page():
+    readings, may_end = iter([1, 2]), threading.Semaphore(1)
+    snapshot = Snapshot(lambda: may_end.acquire() and next(readings))
+    assert snapshot.get() == 1
+    snapshot.expire()
+    assert [snapshot.get() for _ in range(5)] == [1] * 5
+    may_end.release()
+    wait_until(lambda: snapshot.get() == 2)

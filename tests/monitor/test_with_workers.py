@@ -1,0 +1,120 @@
+import os
+import signal
+import time
+import urllib.request
+
+from potatoq import chain, group
+from tests.monitor.test_views import samples
+from tests.support.servers import free_port
+
+TASKS = """
+@app.task(name="add")
+def add(a, b):
+    return a + b
+
+@app.task(name="fail")
+def fail(*_):
+    raise ValueError("no")
+
+@app.task(name="block")
+def block(secret):
+    time.sleep(600)
+
+if os.environ.get("DEPLOYED"):
+    app.task(name="later")(lambda value: record(value))
+"""
+
+
+def test_a_working_fleet_is_seen_whole_on_every_broker(make_project, broker_url):
+    project, port = (
+        make_project(broker_url, TASKS, beat_schedule={"tick": {"task": "fail", "schedule": 1}}),
+        free_port(),
+    )
+    app, monitor = project.app, project.app.monitor
+    app.send_task("add", [1, 2])
+    app.send_task("add", [1, 2], queue="unserved")
+    unknown = app.send_task("later", ["at last"])
+    blocked = app.send_task("block", ["hunter2"], argsrepr="(<hidden>,)")
+    project.worker("-c", "2", "-n", "first", "--metrics-port", str(port))
+
+    def scrape():
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics", timeout=60) as response:
+            found = samples(response.read())
+        wanted = [
+            ("potatoq_tasks_total", "SUCCESS", "add", "celery@first"),
+            ("potatoq_tasks_total", "FAILURE", "fail", "celery@first"),
+            ("potatoq_schedule_consecutive_failures", "tick", "fail"),
+            ("potatoq_queue_wait_seconds", "celery", "celery@first"),
+            ("potatoq_queue_ready", "unserved"),
+            ("potatoq_dead_letters",),
+        ]
+        return all(found.get(key, 0) > 0 for key in wanted)
+
+    project.wait_until(scrape)
+    running = project.wait_until(lambda: (task := monitor.task(blocked.id)).worker and task)
+    assert (running.state, running.name, running.argsrepr) == ("STARTED", "block", "(<hidden>,)")
+    assert {each.name: each.workers for each in monitor.queues()} == {"celery": 1, "unserved": 0}
+    assert monitor.health()
+    assert "unregistered" in monitor.task(unknown.id).letter.reason
+
+    project.processes[0].kill()
+    project.worker(env={"DEPLOYED": "1"})
+    assert project.run("dead", "retry", unknown.id).returncode == 0
+    assert project.wait_for_records(1) == ["at last"]
+    project.wait_until(lambda: monitor.task(unknown.id).state == "SUCCESS")
+
+
+def test_a_task_is_shown_with_its_traceback_and_its_canvas(make_project, sqlite_url):
+    project = make_project(sqlite_url, TASKS, result_extended=True)
+    project.worker()
+    add, fail = project.module.add, project.module.fail
+    last = chain(add.s(1, 1), add.s(1), group(add.s(1), fail.s())).apply_async()
+    project.wait_until(lambda: last.ready() and last.parent.ready())
+    task = project.app.monitor.task(last.results[1].id)
+    assert (task.state, task.result) == ("FAILURE", "ValueError('no')")
+    assert 'raise ValueError("no")' in task.traceback
+    tree = [(each.depth, each.name, each.state) for each in task.canvas]
+    assert tree == [
+        (0, "add", "SUCCESS"),
+        (1, "add", "SUCCESS"),
+        (2, "add", "SUCCESS"),
+        (2, "fail", "FAILURE"),
+    ]
+
+
+def problems(project):
+    return " ".join(project.app.monitor.health(patience=4).problems)
+
+
+def test_a_worker_busy_for_long_is_healthy(make_project, sqlite_url):
+    project = make_project(sqlite_url, TASKS)
+    for pool in "prefork", "solo", "threads":
+        project.worker("-P", pool, "-n", pool)
+        project.app.send_task("block", [1])
+    project.wait_until(lambda: sum(len(each.active) for each in project.app.monitor.workers()) == 3)
+    time.sleep(7)
+    project.wait_until(lambda: not problems(project))
+    assert project.run("health").stdout.count(": ok") == 3
+
+
+def test_a_stalled_fetch_loop_fails_the_probe(make_project, redis_url):
+    project = make_project(redis_url, "app.task(name='pid')(lambda: os.getpid())")
+    project.worker()
+    child = project.app.send_task("pid").get(timeout=45)
+    project.wait_until(lambda: not problems(project) and project.app.monitor.workers()[0].processed)
+    os.kill(child, signal.SIGSTOP)
+    project.wait_until(lambda: "fetch loop" in problems(project))
+    assert project.run("health", "--patience", "4").returncode == 1
+    os.kill(child, signal.SIGCONT)
+    project.wait_until(lambda: not problems(project))
+
+
+def test_a_stalled_schedule_loop_fails_the_probe(make_project, sqlite_url):
+    source = """
+        from potatoq.signals import before_task_publish
+        before_task_publish.connect(lambda **_: time.sleep(600), weak=False)
+        app.task(name="tick")(lambda: None)
+    """
+    project = make_project(sqlite_url, source, beat_schedule={"tick": {"task": "tick", "schedule": 1}})
+    project.worker()
+    project.wait_until(lambda: "schedule loop" in problems(project))
