@@ -23,7 +23,9 @@ def observe(folder, program, **env):
     done = subprocess.run(
         [sys.executable, f"{program}.py"], cwd=folder, env=os.environ | env, capture_output=True, text=True
     )
-    assert done.returncode == 0, f"{program} failed on {folder.name}:\n{done.stderr[-4000:]}"
+    assert done.returncode == 0, (
+        f"{program} failed on {folder.name}:\n{done.stdout[-3000:]}{done.stderr[-4000:]}"
+    )
     lines = [line for line in done.stdout.splitlines() if line.startswith("SEEN ")]
     return [json.loads(line.removeprefix("SEEN ")) for line in lines]
 

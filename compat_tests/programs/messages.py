@@ -322,6 +322,7 @@ def publishing_signals_see_and_edit_the_message():
     def receive(signal, **arguments):
         declared = [queue.name for queue in arguments.get("declare", ())]
         properties = {name: value for name, value in arguments.get("properties", {}).items() if value}
+        properties.pop("delivery_mode", None)
         seen.append((signal.name, plain(arguments | {"declare": declared, "properties": properties})))
         if signal is signals.before_task_publish:
             arguments["headers"]["added"] = NOW

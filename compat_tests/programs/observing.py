@@ -69,7 +69,7 @@ def _report(probe, label, **more):
     source = linecache.getline(code.co_filename, code.co_firstlineno).strip()
     label = label or (source if probe.__name__ == "<lambda>" else probe.__name__)
     line = {"label": f"line {code.co_firstlineno}: {label}", "seen": outcome(probe), **more}
-    print("SEEN", json.dumps(line), file=sys.__stdout__, flush=True)
+    print("\nSEEN", json.dumps(line), file=sys.__stdout__, flush=True)
 
 
 def see(*probes, label=None):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from potatoq.app import routes
 from potatoq.app.compose import Draft, sent_event
 from potatoq.app.queues import Queues as Queues
+from potatoq.app.utils import is_stock
 from potatoq.protocol.task import to_protocol_1
 from potatoq.utils import cached_property
 
@@ -148,11 +149,12 @@ class AMQP:
         options.update(zip(_POSITIONAL_OPTIONS, positional, strict=False))
         options.update(link=options.pop("callbacks", None), link_error=options.pop("errbacks", None))
         properties = {"correlation_id": task_id, "reply_to": options.get("reply_to") or ""}
-        ignored = options.get("ignore_result", False)
-        draft = Draft(name, task_id, args or (), kwargs or {}, ignored, dict(properties), self.repr_limits())
-        draft.apply(options, self.app, options.get("now"))
-        event = sent_event(draft.headers) if options.get("create_sent_event") else None
-        return task_message(draft.headers, properties, (draft.args, draft.kwargs, draft.embed), event)
+        draft = Draft(name, {}, self.repr_limits())
+        draft.apply({"ignore_result": False} | options, self.app, options.get("now"))
+        headers, _, body = draft.fill(task_id, args or (), kwargs or {})
+        return task_message(
+            headers, properties, body, sent_event(headers) if options.get("create_sent_event") else None
+        )
 
     def as_task_v1(self, *args: Any, **options: Any) -> task_message:
         message = AMQP.as_task_v2(self, *args, **options)
@@ -181,9 +183,8 @@ class AMQP:
     @property
     def is_customized(self) -> bool:
         """Whether sends must go through the methods above, in place of the publisher's shorter way."""
-        return any(
-            getattr(getattr(self, name), "__func__", None) is not stock for name, stock in _STOCK.items()
-        )
+        steps = (self.as_task_v1, self.as_task_v2, self.create_task_message, self.send_task_message)
+        return not all(map(is_stock, steps))
 
     # kombu's objects
 
@@ -216,7 +217,3 @@ _POSITIONAL_OPTIONS = (
     *("countdown", "eta", "group_id", "group_index", "expires", "retries", "chord", "callbacks", "errbacks"),
     *("reply_to", "time_limit", "soft_time_limit", "create_sent_event", "root_id", "parent_id", "shadow"),
 )
-_STOCK = {
-    name: vars(AMQP)[name]
-    for name in ("as_task_v1", "as_task_v2", "create_task_message", "send_task_message")
-}

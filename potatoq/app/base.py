@@ -45,6 +45,7 @@ def _after_fork() -> None:
     for app in list(_apps):
         app._thread = threading.local()
         vars(app).pop("oid", None)
+        app.publisher.forget_settings()
         if "amqp" in vars(app):
             app.amqp.drop_pools()  # they hold the parent's sockets
         app.on_after_fork.send(app)

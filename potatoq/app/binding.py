@@ -99,6 +99,11 @@ class TaskOptions:
         return app
 
     @classmethod
+    def _get_app(cls) -> Celery:
+        """Celery's other name for `app`. Add-ons call it."""
+        return cls.app
+
+    @classmethod
     def on_bound(cls, app: Celery) -> None:
         """Called once the class has its app and its options."""
 
@@ -132,6 +137,10 @@ class TaskOptions:
         self._backend = None
 
     _backend: Any = None
+
+    def _check_time_limits(self) -> None:
+        if self.soft_time_limit and self.time_limit and self.soft_time_limit > self.time_limit:
+            raise ValueError("soft_time_limit must be less than or equal to time_limit")
 
     def _get_exec_options(self) -> dict[str, Any]:
         return {option: getattr(self, option, None) for option in _SEND_OPTIONS}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from potatoq import canvas
+from potatoq.app.coroutines import finished
 from potatoq.exceptions import ChordError
 from potatoq.result import allow_join_result, result_from_tuple
 
@@ -30,12 +31,12 @@ def accumulate(self: Task, *args: Any, **kwargs: Any) -> Any:
 
 def xmap(self: Task, task: Any, it: Any) -> list[Any]:
     call = canvas.maybe_signature(task, self.app).type
-    return [call(item) for item in it]
+    return [finished(call(item)) for item in it]
 
 
 def xstarmap(self: Task, task: Any, it: Any) -> list[Any]:
     call = canvas.maybe_signature(task, self.app).type
-    return [call(*item) for item in it]
+    return [finished(call(*item)) for item in it]
 
 
 def chunks(self: Task, task: Any, it: Any, n: int) -> Any:
@@ -77,7 +78,7 @@ def unlock_chord(
     body = canvas.maybe_signature(callback, app)
     header = app.GroupResult(group_id, [result_from_tuple(each, app) for each in result or ()])
     again = {
-        "countdown": self.default_retry_delay if interval is None else interval,
+        "countdown": app.conf.result_chord_retry_interval if interval is None else interval,
         "max_retries": max_retries,
     }
     try:

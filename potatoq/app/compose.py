@@ -27,16 +27,8 @@ _HEADER_OF_OPTION = {"group_id": "group"} | {
 _OTHER_OPTIONS = frozenset(
     {
         *("task_id", "countdown", "eta", "expires", "time_limit", "soft_time_limit", "link", "link_error"),
-        *(
-            "chain",
-            "chord",
-            "headers",
-            "stamped_headers",
-            "queue",
-            "exchange",
-            "exchange_type",
-            "routing_key",
-        ),
+        *("chain", "chord", "headers", "stamped_headers"),
+        *("queue", "exchange", "exchange_type", "routing_key"),
         *("serializer", "compression", "retry", "retry_policy", "producer", "publisher", "connection"),
         *("router", "route_name", "result_cls", "add_to_parent", "declare", "timeout", "confirm_timeout"),
         *("mandatory", "immediate", "create_sent_event", "now", "timezone"),
@@ -56,36 +48,20 @@ os.register_at_fork(after_in_child=_rename_after_fork)
 
 
 class Draft:
-    """A protocol 2 message whose body is not yet encoded."""
+    """All of a protocol 2 message that its options decide. Calls with the same options can share one."""
 
-    __slots__ = ("args", "due", "embed", "headers", "kwargs", "plain", "properties")
+    __slots__ = ("_repr_limits", "due", "embed", "headers", "plain", "properties")
 
-    def __init__(
-        self,
-        name: str,
-        task_id: str,
-        args: Any,
-        kwargs: Any,
-        ignore_result: bool | None,
-        properties: dict[str, Any],
-        repr_limits: tuple[int, int, int],
-    ) -> None:
-        if not isinstance(args, (list, tuple)):
-            raise TypeError("task args must be a list or tuple")
-        if type(kwargs) is not dict:
-            if not hasattr(kwargs, "keys"):
-                raise TypeError("task keyword arguments must be a mapping")
-            kwargs = dict(kwargs)
-        self.args = args
-        self.kwargs: dict[str, Any] = kwargs
+    def __init__(self, name: str, properties: dict[str, Any], repr_limits: tuple[int, int, int]) -> None:
         self.properties = properties
+        self._repr_limits = repr_limits
         self.due: float | None = None
-        self.plain = type(task_id) is str  # headers and properties hold only JSON's own types
+        self.plain = True  # headers and properties hold only JSON's own types
         self.embed: Embed = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
         self.headers: Headers = {
             "lang": "py",
             "task": name,
-            "id": task_id,
+            "id": None,
             "shadow": None,
             "eta": None,
             "expires": None,
@@ -93,16 +69,35 @@ class Draft:
             "group_index": None,
             "retries": 0,
             "timelimit": [None, None],
-            "root_id": task_id,
+            "root_id": None,
             "parent_id": None,
-            "argsrepr": saferepr(args, repr_limits[0], repr_limits[2]),
-            "kwargsrepr": saferepr(kwargs, repr_limits[1], repr_limits[2]) if kwargs else "{}",
+            "argsrepr": None,
+            "kwargsrepr": None,
             "origin": _origin,
-            "ignore_result": ignore_result,
+            "ignore_result": None,
             "replaced_task_nesting": 0,
             "stamped_headers": None,
             "stamps": {},
         }
+
+    def fill(self, task_id: str, args: Any, kwargs: Any) -> tuple[Headers, dict[str, Any], Any]:
+        """The headers, properties and body of one call."""
+        if type(args) is not tuple and not isinstance(args, list | tuple):
+            raise TypeError("task args must be a list or tuple")
+        if type(kwargs) is not dict:
+            if not hasattr(kwargs, "keys"):
+                raise TypeError("task keyword arguments must be a mapping")
+            kwargs = dict(kwargs)
+        headers = self.headers.copy()
+        headers["id"] = task_id
+        if not headers["root_id"]:
+            headers["root_id"] = task_id
+        most_for_args, most_for_kwargs, levels = self._repr_limits
+        if headers["argsrepr"] is None:
+            headers["argsrepr"] = saferepr(args, most_for_args, levels)
+        if headers["kwargsrepr"] is None:
+            headers["kwargsrepr"] = saferepr(kwargs, most_for_kwargs, levels) if kwargs else "{}"
+        return headers, {"correlation_id": task_id, **self.properties}, (args, kwargs, self.embed)
 
     def apply(self, options: dict[str, Any], app: Celery, now: datetime | None = None) -> None:
         get, headers = options.get, self.headers
@@ -116,6 +111,7 @@ class Draft:
                 self.properties[option] = value
             if type(value) not in _SIMPLE_TYPES:
                 self.plain = False
+        self.plain = self.plain and type(get("task_id")) in _SIMPLE_TYPES
         headers["timelimit"] = [get("time_limit"), get("soft_time_limit")]
         self.embed = {
             "callbacks": maybe_list(get("link")),

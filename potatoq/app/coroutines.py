@@ -6,6 +6,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Coroutine
+from types import CoroutineType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -46,6 +47,11 @@ def finish(coroutine: Coroutine[Any, Any, Any]) -> Any:
         # A time limit can interrupt the loop itself. The coroutine must not resume during the next task.
         if running.cancel():
             loop.run_until_complete(asyncio.wait([running]))
+
+
+def finished(value: Any) -> Any:
+    """What a task returned, once it is over."""
+    return finish(value) if type(value) is CoroutineType else value
 
 
 def finish_unless_in_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:

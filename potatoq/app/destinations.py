@@ -32,7 +32,6 @@ class Destinations:
         self._app = app
         self._queues = queues
         self._by_name: dict[str | None, Destination] = {}
-        self.default: Destination | None = None  # until it is first needed, since it may not exist
 
     def find(self, options: dict[str, Any]) -> Destination:
         get = options.get
@@ -44,7 +43,6 @@ class Destinations:
             found = self._resolve(queue, None, None, None)
             if not found.exchange:  # more queues may yet be bound to an exchange
                 self._by_name[queue] = found
-                self.default = self._by_name.get(None)
         return found
 
     def _resolve(self, queue: Any, exchange: str | None, key: str | None, kind: str | None) -> Destination:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from potatoq import states
 from potatoq._state import get_current_task
 from potatoq.app.context import Context
 from potatoq.app.instrumented import runner_for
@@ -22,7 +21,9 @@ if TYPE_CHECKING:
 
 def apply_as_if_sent(task: Task, args: Any, kwargs: Any, options: dict[str, Any]) -> EagerResult:
     """Arguments pass through the serializer, so that tests meet the errors that production would."""
-    encode = task.app.publisher.encoder(options.get("serializer") or task.serializer)
+    encode = serializers.encoder(
+        options.get("serializer") or task.serializer or task.app.conf.task_serializer
+    )
     content_type, encoding, data = encode([args, kwargs])
     args, kwargs = serializers.Decoder([content_type]).decode(data, content_type, encoding)
     with denied_join_result():
@@ -36,7 +37,7 @@ def apply(task: Task, args: Any, kwargs: Any, throw: bool | None, options: dict[
         request = _request(task, args or (), kwargs or {}, options)
         outcome = runner_for(Tracer(task, eager=True, propagate=throw))(request)
         value = outcome.value
-        if outcome.state != states.RETRY or not isinstance(value, Retry) or value.sig is None:
+        if not isinstance(value, Retry) or value.sig is None:
             traceback = outcome.einfo.traceback if outcome.einfo else None
             return EagerResult(request.id, value, outcome.state, traceback=traceback, name=task.name)
         args, kwargs, options = value.sig.args, value.sig.kwargs, value.sig.options

@@ -32,6 +32,7 @@ class _Buffer:
     flushes: bool
     messages: list[Outgoing] = field(default_factory=list)
     callbacks: list[Callable[[], None]] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)  # how these messages are to be sent
     size: int = 0
     closed: bool = False  # a coroutine or thread started inside the block may outlive it
 
@@ -39,7 +40,7 @@ class _Buffer:
         messages, callbacks = self.messages, self.callbacks
         self.messages, self.callbacks, self.size = [], [], 0
         if messages:
-            self.outbox.send(messages, {})
+            self.outbox.send(messages, self.options)
         for callback in callbacks:
             callback()
 
@@ -63,6 +64,13 @@ class Outbox:
             if on_sent:
                 on_sent()
             return
+        if buffer.flushes and options is not buffer.options:
+            if any(
+                options.get(name) != buffer.options.get(name)
+                for name in ("producer", "retry", "retry_policy")
+            ):
+                buffer.flush()
+            buffer.options = options
         buffer.messages += messages
         buffer.size += len(messages[0].message.body)
         if on_sent:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +13,7 @@ from potatoq.app.binding import TaskOptions
 from potatoq.app.context import Context as Context
 from potatoq.app.context import RequestStack
 from potatoq.app.retries import send_retry, signature_of
-from potatoq.app.utils import appstr
+from potatoq.app.utils import appstr, is_stock
 from potatoq.canvas.replacement import prepare_replacement
 from potatoq.exceptions import Ignore, MaxRetriesExceededError, Retry
 from potatoq.utils import cached_property
@@ -141,8 +141,7 @@ class Task(TaskOptions):
         if self._plain_arguments is not None:
             args, kwargs = self._plain_arguments(args, kwargs)
         if self._send_options:
-            if self.soft_time_limit and self.time_limit and self.soft_time_limit > self.time_limit:
-                raise ValueError("soft_time_limit must be less than or equal to time_limit")
+            self._check_time_limits()
             options = self._send_options | options
         shadow = shadow or self.shadow_name(args, kwargs, options)
         if task_id or producer or link or link_error or shadow:
@@ -162,15 +161,33 @@ class Task(TaskOptions):
 
     def delay_many(self, calls: Iterable[Iterable[Any]], **options: Any) -> list[AsyncResult]:
         """Send one call for each tuple of arguments, in few round trips."""
-        with self.app.bulk():
+        app = self.app
+        with app.bulk():
+            if self._sends_plainly():
+                return app.publisher.send_many(self, self._checked(calls), self._send_options | options)
             return [self.apply_async(tuple(args), **options) for args in calls]
+
+    def _checked(self, calls: Iterable[Iterable[Any]]) -> Iterator[tuple[Any, ...]]:
+        self._check_time_limits()
+        check = self.__header__ if self.typing else None
+        for args in map(tuple, calls):
+            if check:
+                check(*args)
+            yield args
+
+    def _sends_plainly(self) -> bool:
+        steps = (self.apply_async, self.shadow_name, self.AsyncResult, self.app.send_task)
+        if self.app.conf.task_always_eager or self._plain_arguments:
+            return False
+        return all(is_stock(step) for step in steps)
 
     def shadow_name(self, args: Any, kwargs: Any, options: dict[str, Any]) -> str | None:
         """Override to give a call another name in logs and monitors."""
         return None
 
     def AsyncResult(self, task_id: str, **kwargs: Any) -> AsyncResult:
-        return self.app.AsyncResult(task_id, backend=self.backend, **kwargs)
+        app = self.app
+        return app.AsyncResult(task_id, self._backend or app.backend, **kwargs)
 
     def signature(self, args: Any = None, *starargs: Any, **starkwargs: Any) -> Signature:
         starkwargs.setdefault("app", self.app)

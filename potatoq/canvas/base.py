@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
+from potatoq import _upward
 from potatoq._state import app_or_default
-from potatoq.canvas import stamping
+from potatoq.canvas import limits, stamping
 from potatoq.canvas.options import LINKS, Options, as_list, given, overlay
 from potatoq.utils import uuid
 from potatoq.utils.objects import getitem_property
@@ -20,9 +21,6 @@ if TYPE_CHECKING:
 Args = Sequence[Any] | None
 Kwargs = Mapping[str, Any] | None
 Subclass = TypeVar("Subclass", bound="type[Signature]")
-
-# Copying, encoding and decoding all recurse, and must stay within Python's stack on every worker.
-MAX_NESTING = 100
 
 
 class Signature(dict[str, Any]):
@@ -121,6 +119,10 @@ class Signature(dict[str, Any]):
         args, kwargs = self._arguments(partial_args, partial_kwargs)
         return self.type(*args, **kwargs)
 
+    def call_to_end(self, /, *args: Any) -> Any:
+        """Call the task here, and wait for it if it is a coroutine function."""
+        return _upward.finished(self(*args))
+
     def delay(self, /, *partial_args: Any, **partial_kwargs: Any) -> Any:
         return self.apply_async(partial_args, partial_kwargs)
 
@@ -173,10 +175,7 @@ class Signature(dict[str, Any]):
         self["args"], self["kwargs"] = self._arguments(args, kwargs)
 
     def _copy(self, depth: int) -> Signature:
-        if depth > MAX_NESTING:
-            raise ValueError(
-                f"A workflow may nest chains, groups, chords and links {MAX_NESTING} deep at most."
-            )
+        limits.check_nesting(depth)
         options = self.get("options")
         fields = {
             "task": self["task"],
@@ -256,6 +255,9 @@ class Signature(dict[str, Any]):
 
     def _count_ends(self) -> int:
         """How many tasks report to a chord that waits for this."""
+        return 1
+
+    def _count_tasks(self) -> int:
         return 1
 
     def append_to_list_option(self, key: str, value: Any) -> Any:
@@ -360,7 +362,7 @@ def maybe_signature(d: Any, app: Celery | None = None, clone: bool = False) -> A
 
 
 def as_signatures(items: Iterable[Any], app: Celery | None) -> list[Signature]:
-    signatures = [maybe_signature(item, app) for item in items]
+    signatures = [maybe_signature(item, app) for item in limits.bounded(items)]
     for each in signatures:
         if not isinstance(each, Signature):
             raise TypeError(f"A workflow is made of signatures, such as task.s(...), but got {each!r}.")

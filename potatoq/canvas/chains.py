@@ -9,6 +9,7 @@ from operator import or_
 from typing import TYPE_CHECKING, Any, Self
 
 from potatoq import states
+from potatoq.canvas import limits
 from potatoq.canvas.base import Args, Kwargs, Signature, as_signatures
 from potatoq.canvas.chords import _chord
 from potatoq.canvas.composite import Composite, add_links, put_after
@@ -73,6 +74,7 @@ class _chain(Composite):
         return [*steps[: self._shared], *(step.clone() for step in reachable)]
 
     def _like(self, snapshots: list[Signature], last: Signature) -> Self:
+        limits.check_steps(len(snapshots) + 1)
         longer = type(self)([*snapshots, last], app=self._app)
         longer._shared = len(snapshots)
         return longer
@@ -107,6 +109,7 @@ class _chain(Composite):
         copies = [step._copy(1) for step in as_signatures(self["kwargs"]["tasks"], app)]
         if not (steps := list(_with_short_bodies(_plan(copies)))):
             return None
+        _check_size(steps)
         if any(isinstance(step, _chord) for step in steps):
             app.backend.ensure_chords_allowed()
         options, links = self._split_options(options)
@@ -197,6 +200,15 @@ def _hand_down_links(links: Options, steps: list[Signature]) -> None:
     for errback in as_list(links.get("link_error")):
         for step in steps:
             step.link_error(errback)
+
+
+def _check_size(steps: list[Signature]) -> None:
+    limits.check_steps(len(steps))
+    following = 0
+    for step in reversed(steps):
+        if isinstance(step, _chord):
+            limits.check_chord(step.__length_hint__(), following + step.body._count_tasks())
+        following += step._count_tasks()
 
 
 def _each_once(steps: list[Signature]) -> list[Signature]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
-from potatoq.canvas import stamping
+from potatoq.canvas import limits, stamping
 from potatoq.canvas.base import Args, Kwargs, Signature, as_signatures, maybe_signature
 from potatoq.canvas.composite import Composite, add_links, put_after
 from potatoq.canvas.groups import freeze_members, group, send_members
@@ -158,6 +158,8 @@ class _chord(Composite):
         result = body.freeze(task_id, root_id=options.get("root_id"), **place)
 
         members = header._flat_copies(app)
+        following = as_signatures([body, *rest.get("chain", ())], app)
+        limits.check_chord(len(members), sum(step._count_tasks() for step in following))
         results = freeze_members(members, group_id, body)
         result.parent = app.GroupResult(group_id, results)
         if size := sum(member._count_ends() for member in members):

@@ -48,6 +48,9 @@ class Composite(Signature):
         tasks: Iterable[Any] = self["kwargs"]["tasks"]
         return tasks
 
+    def _count_tasks(self) -> int:
+        return sum(part._count_tasks() for part in as_signatures(filter(None, self._parts()), self._app))
+
     @property
     def app(self) -> Celery:
         """Its own app, or else that of its first member."""

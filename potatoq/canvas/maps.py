@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from potatoq.canvas import groups
+from potatoq.canvas import groups, limits
 from potatoq.canvas.base import Args, Kwargs, Signature, maybe_signature
 from potatoq.utils import functional
 from potatoq.utils.text import truncate
@@ -31,7 +31,7 @@ class _OverItems(Signature):
         return cls(**d["kwargs"], app=app).set(**d["options"])
 
     def _copy_kwargs(self, depth: int) -> dict[str, Any]:
-        return {**self.kwargs, "it": list(self.kwargs["it"])}
+        return {**self.kwargs, "it": limits.bounded(self.kwargs["it"])}
 
 
 class _basemap(_OverItems):
@@ -84,7 +84,7 @@ class chunks(_OverItems):
         return self.group().set(**self.options).apply_async(**options)
 
     def group(self) -> groups.group:
-        parts = functional.chunks(self.kwargs["it"], self.kwargs["n"])
+        parts = limits.bounded(functional.chunks(self.kwargs["it"], self.kwargs["n"]))
         return groups.group(
             [xstarmap(self.kwargs["task"], part, app=self._app) for part in parts], app=self._app
         )

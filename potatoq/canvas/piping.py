@@ -37,7 +37,9 @@ def _extend_chain(left: _chain, right: Signature) -> Signature:
 
 def _append_step(left: _chain, step: Signature) -> _chain:
     own = left["kwargs"]["tasks"]
-    if own and isinstance(own[-1], _chord) and not isinstance(step, _chord) and not left["options"]:
+    # A group stays out of a chord's body, or each stage of a long pipeline would nest one deeper.
+    joins_body = not isinstance(step, _chord | group)
+    if own and isinstance(own[-1], _chord) and joins_body and not left["options"]:
         # The chord is rebuilt anyway, so its body, which may be a long chain, is not copied first.
         before = _chain(own[:-1], app=left._app)
         before._shared = min(left._shared, len(own) - 1)
@@ -45,7 +47,7 @@ def _append_step(left: _chain, step: Signature) -> _chain:
     steps = left._snapshots()
     if steps and isinstance(steps[-1], group) and not isinstance(step, group):
         step = _chord(steps.pop(), step, app=left._app)
-    elif steps and isinstance(last := steps[-1], _chord) and not isinstance(step, _chord):
+    elif steps and isinstance(last := steps[-1], _chord) and joins_body:
         steps.pop()
         step = _extend_body(last, step)
     return left._like(steps, step)

@@ -169,6 +169,16 @@ class WorkController:
 
             run_inline(self._site, self._shutdown, self.owns_process)
 
+    def reload(self, modules: list[str] | None = None, reload: bool = False) -> None:
+        """Have the pool know the tasks declared since it started, and those in `modules`."""
+        if self.options.pool == "prefork":
+            self.consumer.node.tell("restart", modules=modules, reload=reload)
+        elif reload:
+            raise ValueError("Only the prefork pool can reload a module.")
+        else:
+            for module in modules or ():
+                self.app.loader.import_task_module(module)
+
     def stop(self, in_sighandler: bool = False, exitcode: int | None = None) -> None:
         """Ask for a warm shutdown. `start` returns once it is over."""
         self.exitcode = exitcode or self.exitcode

@@ -2,7 +2,9 @@ import uuid
 
 import pytest
 
-pytest_plugins = [f"tests.support.{name}" for name in ("postgres", "project", "proxy", "rabbitmq", "redis")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("apps", "postgres", "project", "proxy", "rabbitmq", "redis")
+]
 
 
 @pytest.fixture
