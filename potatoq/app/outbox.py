@@ -54,6 +54,8 @@ class Outbox:
         self._app = app
         # Set by a worker: calls a function until storage lets it succeed.
         self.persist: Callable[..., Any] | None = None
+        # Set by a worker: raises SystemExit if a running request has been handed to another.
+        self.confirm_owner: Callable[[Any], None] = lambda request: None
 
     def put(
         self, messages: list[Outgoing], options: dict[str, Any], on_sent: Callable[[], None] | None
@@ -119,7 +121,7 @@ class Outbox:
                 return send()
             except StorageError as again:
                 error = again
-        return self._give_up(error)
+        self._give_up(error)
 
     def _give_up(self, error: StorageError) -> NoReturn:
         hint = "" if self._app.has_chosen_broker else f" {NO_BROKER_HINT}"

@@ -73,6 +73,7 @@ def send_retry(
             exc or task.MaxRetriesExceededError(text, task_args=signature.args, task_kwargs=signature.kwargs)
         )
     if not request.is_eager:
+        task.app.publisher.outbox.confirm_owner(request)
         try:
             with task.app.publisher.patiently():
                 signature.apply_async()

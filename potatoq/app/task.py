@@ -40,9 +40,7 @@ class Task(TaskOptions):
     __header__: Callable[..., Any] | None = None  # takes what `run` takes, and does nothing
     _plain_arguments: Callable[[Any, Any], tuple[Any, Any]] | None = None  # set by `pydantic=True`
 
-    @cached_property
-    def __name__(self) -> str:
-        return type(self).__name__
+    __name__: Any = cached_property(lambda self: type(self).__name__)
 
     def __repr__(self) -> str:
         return f"<@task: {self.name} of {self._app and appstr(self._app)}>"
@@ -187,11 +185,12 @@ class Task(TaskOptions):
 
     def AsyncResult(self, task_id: str, **kwargs: Any) -> AsyncResult:
         app = self.app
-        return app.AsyncResult(task_id, self._backend or app.backend, **kwargs)
+        result: AsyncResult = app.AsyncResult(task_id, self._backend or app.backend, **kwargs)
+        return result
 
     def signature(self, args: Any = None, *starargs: Any, **starkwargs: Any) -> Signature:
         starkwargs.setdefault("app", self.app)
-        return canvas.signature(self, args, *starargs, **starkwargs)
+        return canvas.Signature(self, args, *starargs, **starkwargs)
 
     subtask = signature
 
@@ -246,6 +245,7 @@ class Task(TaskOptions):
 
     def replace(self, sig: Signature) -> Any:
         """End this task, and let `sig` take over its id and its place in any canvas."""
+        self.app.publisher.outbox.confirm_owner(self.request)
         return self.on_replace(prepare_replacement(self, sig))
 
     def on_replace(self, sig: Signature) -> Any:
@@ -274,6 +274,7 @@ class Task(TaskOptions):
         self, task_id: str | None = None, state: str | None = None, meta: Any = None, **kwargs: Any
     ) -> None:
         request = self.request
+        self.app.publisher.outbox.confirm_owner(request)
         self.backend.store_result(task_id or request.id, meta, state, request=request, **kwargs)
 
     def send_event(self, type_: str, retry: bool = True, retry_policy: Any = None, **fields: Any) -> Any:

@@ -52,6 +52,7 @@ class Engine:
         self._queues_changed = self._abandoned = False
         self._keeper = Keeper(self)
         site.app.publisher.outbox.persist = site.persist
+        site.app.publisher.outbox.confirm_owner = self.feed.confirm_owner
 
     def run(self, pool: Pool) -> None:
         """Until `stop`, or until this process has done its share."""

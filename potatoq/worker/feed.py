@@ -178,6 +178,12 @@ class Feed:
             self._pending.dead[:0] = settlement.dead
             self._results[:0] = results
 
+    def confirm_owner(self, request: Context) -> None:
+        """For what a task sends or stores about itself while it runs."""
+        since = monotonic() - self._safe_for
+        if any(job.request is request and job.started_at < since for job in list(self.running.values())):
+            self._check_fence(request)
+
     def _check_fence(self, request: Context) -> None:
         revoked = self.admission.revoked
         self._site.persist(revoked.refresh)

@@ -3,6 +3,8 @@
 import signal
 from collections import Counter
 
+import pytest
+
 from tests.faults.probes import dead_letters
 
 TASKS = """
@@ -35,11 +37,15 @@ def late():
         time.sleep(0.02)
     return "fresh"
 
-@app.task(name="retrying", bind=True)
-def retrying(self):
+@app.task(name="acting", bind=True)
+def acting(self, action):
     freeze_once()
     record("woke")
-    raise self.retry(countdown=0)
+    if action == "retry":
+        raise self.retry(countdown=0)
+    if action == "replace":
+        return self.replace(note.s("replacement"))
+    self.update_state(state="PROGRESS")
 """
 
 
@@ -72,13 +78,15 @@ def test_it_cannot_overwrite_the_failure_or_send_the_next_step(make_project, bro
     assert list(dead_letters(project.app)) == [result.id]
 
 
-def test_it_cannot_send_a_retry(make_project, broker_url):
-    project = make_project(broker_url, TASKS, worker_lost_after=3)
-    frozen, _, result = freeze_and_replace(project, project.module.retrying.delay)
+@pytest.mark.parametrize("action", ["retry", "replace", "update_state"])
+def test_it_cannot_act_for_the_task_while_that_runs(make_project, redis_url, action):
+    project = make_project(redis_url, TASKS, worker_lost_after=3)
+    frozen, _, result = freeze_and_replace(project, lambda: project.module.acting.delay(action))
     project.wait_until(lambda: result.id in dead_letters(project.app))
     wake_and_stop(project, frozen)
     project.module.note.delay("last").get(45)
     assert project.records() == ["woke", "last"]
+    assert project.app.backend.get_task_meta(result.id, cache=False)["status"] == "FAILURE"
 
 
 def test_it_cannot_acknowledge_or_answer_for_a_task_that_now_runs_elsewhere(make_project, broker_url):

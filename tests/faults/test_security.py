@@ -87,7 +87,7 @@ def test_names_and_arguments_stay_text(make_project, broker_url):
     text = project.module.NAME
     queue = 'q\'); DROP TABLE messages; -- %s ]] "é"'
     worker = project.worker("-Q", queue)
-    assert project.module.echo.apply_async([text], queue=queue, task_id=text).get(45) == text
+    assert project.module.echo.apply_async([text], queue=queue, task_id=queue).get(45) == text
     failed = project.module.odd.apply_async([text], queue=queue)
     assert failed.get(45, propagate=False).args == (text,)
     project.wait_until(lambda: failed.id in dead_letters(project.app))
