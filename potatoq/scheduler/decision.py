@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 from hashlib import blake2b
+from itertools import pairwise
 from typing import Literal
 
 import msgspec
@@ -170,8 +171,11 @@ def _advance(entry: Entry, decision: Decision, facts: Facts) -> None:
         _send_backlog(entry, decision, facts)
         if state.held is not None and state.beat_seen is None:
             to_send, state.held = [state.held, *to_send], None
-        for fire in to_send:
-            _set_deadline(entry, _send(entry, decision, Run(fire), facts), now)
+        for fire, following in pairwise([*to_send, due.following]):
+            assert fire is not None
+            send = _send(entry, decision, Run(fire), facts)
+            if following is not None and entry.catch_up != "all":
+                _set_deadline(send, following, now)
     else:
         _take_turns(entry, decision, to_send, due.late and entry.catch_up == "all", facts)
 
@@ -247,10 +251,8 @@ def _send(entry: Entry, decision: Decision, run: Run, facts: Facts) -> Send:
     return send
 
 
-def _set_deadline(entry: Entry, send: Send, now: float) -> None:
+def _set_deadline(send: Send, following: float, now: float) -> None:
     """The following fire time; but a run that is sent late still gets time to be picked up."""
-    following = None if entry.catch_up == "all" else entry.timetable.next_after(send.fire)
-    if following is not None:
-        send.period = following - send.fire
-        is_late = now - send.fire > min(1.0, send.period / 10)
-        send.deadline = max(following, now + min(send.period, fires.ALWAYS_SENT)) if is_late else following
+    send.period = following - send.fire
+    is_late = now - send.fire > min(1.0, send.period / 10)
+    send.deadline = max(following, now + min(send.period, fires.ALWAYS_SENT)) if is_late else following

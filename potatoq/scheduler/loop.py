@@ -93,7 +93,7 @@ class Scheduler:
                     self._report(error)
 
     def _stand_by(self, stop: threading.Event) -> None:
-        if count := len(collect.collect(self.app).entries):
+        if count := collect.count(self.app):
             logger.critical(
                 "NO PERIODIC TASK WILL RUN from this worker (%d are declared). %s", count, NO_STORE
             )

@@ -23,7 +23,7 @@ OWNER = "periodic_owner"
 RUN_AS = "periodic_run_as"
 NAMESPACE = "periodic_namespace"  # the worker that runs it may belong to another service
 DEADLINE = "periodic_deadline"
-PERIOD = "periodic_period"
+PERIOD = "periodic_period_ms"
 EXCLUSIVE = "periodic_exclusive"
 
 
@@ -68,10 +68,10 @@ def publish(app: Celery, declared: Declared, entry: Entry, send: Send, namespace
     if not entry.overlap:
         headers[EXCLUSIVE] = True
     elif send.deadline is not None and "expires" not in options:
-        headers[DEADLINE], headers[PERIOD] = iso(send.deadline), send.period
-    options = options | {"task_id": send.id, "add_to_parent": False}
-    options["headers"] = {**(options.get("headers") or {}), **headers}
-    options = custom.observed(app, entry.name, options)
+        headers[DEADLINE], headers[PERIOD] = iso(send.deadline), round(send.period * 1000)
+    if own_headers := options.get("headers"):
+        headers = {**own_headers, **headers}
+    options = custom.observed(app, entry.name, options | {"task_id": send.id, "headers": headers})
     task = app.tasks.get(entry.task)
     if task is None:
         app.send_task(entry.task, args, kwargs, **options)

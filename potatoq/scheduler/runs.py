@@ -88,10 +88,10 @@ class Runs:
         key, deadline = str(_key(request)), _instant(request.get(messages.DEADLINE))
         if deadline is None or request.retries:
             return False
-        now, period = self._now(request), request.get(messages.PERIOD)
+        now, period_ms = self._now(request), request.get(messages.PERIOD)
         if now >= deadline:
             dropping_for = now - self._dropping_since.setdefault(key, now)
-            if isinstance(period, int | float) and dropping_for <= period:
+            if isinstance(period_ms, int) and dropping_for * 1000 <= period_ms:
                 return True
         self._dropping_since.pop(key, None)
         return False

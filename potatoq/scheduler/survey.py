@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 class Survey:
     """Knows only what the app declares until it is refreshed."""
 
-    def __init__(self, app: Celery) -> None:
+    def __init__(self, app: Celery, limit: int | None = None) -> None:
         for problem in settings.check(app.conf):
             if problem.fatal and problem.setting.startswith(("beat_", "schedule_", "timezone", "TIME_ZONE")):
                 raise ImproperlyConfigured(problem.message)
         self.app = app
         self.version = collect.version(app)
-        self.declared = collect.collect(app)
+        self.declared = collect.collect(app, limit)
         self.offer = offers.offer_of(app, self.declared)
         self.own = Catalog([self.offer._replace(entries=self.declared.entries)])
         self.live = Catalog()

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from potatoq.app.entries import collect
 from potatoq.scheduler import custom
 from potatoq.scheduler.status import Listing, Status, listing_of
 from potatoq.scheduler.survey import Survey
@@ -37,8 +38,8 @@ def local(instant: datetime, zone: str) -> str:
     return instant.astimezone(load_zone(zone)).strftime("%Y-%m-%d %H:%M:%S")
 
 
-def title(listing: Listing) -> str:
-    count = len(listing.entries)
+def title(listing: Listing, left_out: int = 0) -> str:
+    count = len(listing.entries) + left_out
     return f"{count:,} periodic {'entry' if count == 1 else 'entries'}, time zone {listing.timezone}"
 
 
@@ -63,12 +64,15 @@ def _schedule(entry: Status, listing: Listing) -> str:
 def startup_lines(app: Celery) -> list[str]:
     """The entries that the app declares, without a word to the broker."""
     custom.is_needed(app)  # refuses a scheduler class that cannot be imported
-    listing = listing_of(Survey(app), with_custom=False)
+    listing = listing_of(Survey(app, MOST_LOGGED), with_custom=False)
     if not listing.entries:
         return []
-    heading, left_out = title(listing), len(listing.entries) - MOST_LOGGED
-    del listing.entries[MOST_LOGGED:]
+    left_out = max(0, collect.count(app) - MOST_LOGGED)
     table = [[printable(cell) for cell in row] for row in rows(listing, stored=False)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    return [heading, *lines, *([f"and {left_out:,} more: see `potatoq schedule`"] if left_out > 0 else [])]
+    return [
+        title(listing, left_out),
+        *lines,
+        *([f"and {left_out:,} more: see `potatoq schedule`"] if left_out else []),
+    ]

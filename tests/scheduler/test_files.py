@@ -71,9 +71,9 @@ def test_a_file_loads_like_a_clean_one(load, suffix, habit):
     assert json.loads(often.args) == ["å"]
 
 
-@pytest.mark.parametrize("suffix", FILES)
-def test_an_empty_file_declares_nothing(load, suffix):
-    assert load(suffix, "\n") == {}
+@pytest.mark.parametrize(("suffix", "content"), [("yaml", "# none"), ("toml", "# none"), ("json", "{}")])
+def test_a_file_may_declare_nothing(load, suffix, content):
+    assert load(suffix, content) == {}
 
 
 def test_a_slug_stays_as_written(load):
@@ -109,6 +109,7 @@ BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(
         ("json", "[" * 100_000, "nested"),
         ("json", '["backup"]', "must map task names"),
         ("json", FILES["json"].encode("utf-16"), "saved as UTF-8"),
+        ("yaml", "\n", "empty"),
         ("yaml", None, "No such file"),
         ("ini", "", "must end in one of"),
     ],

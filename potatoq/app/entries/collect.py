@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -38,7 +39,7 @@ class Declared:
 
 def version(app: Celery) -> object:
     """Changes when what `collect` returns may have."""
-    return app.conf.version, app._declarations_version, len(app.conf.beat_schedule or ()), len(app.tasks)
+    return app.conf.version, app._declarations_version, count(app), len(app.tasks)
 
 
 def custom_scheduler(app: Celery) -> str | None:
@@ -48,11 +49,15 @@ def custom_scheduler(app: Celery) -> str | None:
     return None if not name or name.replace(":", ".") in STOCK_SCHEDULERS else name
 
 
-def collect(app: Celery) -> Declared:
+def count(app: Celery) -> int:
+    return len(app.conf.beat_schedule or ()) + len(app._declarations)
+
+
+def collect(app: Celery, limit: int | None = None) -> Declared:
     """For an app that is loaded and finalized."""
     declared, defaults = Declared(), Defaults.of(app)
     unknown_tasks: dict[str, str] = {}
-    for name, task, options, is_custom in _rows(app, declared.warnings):
+    for name, task, options, is_custom in islice(_rows(app, declared.warnings), limit):
         try:
             if not isinstance(options, Mapping):
                 raise ScheduleError(f"expected a dict with 'task' and 'schedule', not {quoted(options)}")

@@ -30,7 +30,9 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         if len(data) > MAX_BYTES:
             raise ScheduleError(f"the file is larger than the limit of {MAX_BYTES:,} bytes")
         text = data.decode("utf-8-sig")
-        tasks = parse(text) if text.strip() else None
+        if not text.strip():
+            raise ScheduleError("the file is empty, as after a failed copy. A comment or {} declares nothing")
+        tasks = parse(text)
     except OSError as error:
         raise ScheduleError(error.strerror) from error
     except UnicodeDecodeError as error:
