@@ -44,6 +44,9 @@ class Request:
     def __getattr__(self, name: str) -> Any:
         if name in _FROM_CONTEXT:
             return getattr(self._context, name)
+        # Projects read the fields behind Celery's properties too, such as `_request_dict`.
+        if name.startswith("_") and hasattr(self, name[1:]):
+            return getattr(self, name[1:])
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property

@@ -185,3 +185,20 @@ def test_exception_info_passes_for_billiards_and_still_pickles():
         assert isinstance(each, billiard.einfo.ExceptionInfo)
         assert isinstance(each, ExceptionInfo)
     assert isinstance(info.exception, billiard.einfo.ExceptionWithTraceback)
+
+
+def test_a_received_request_has_the_private_fields_that_projects_read(make_project, sqlite_url):
+    source = """
+    from potatoq import signals
+
+    @app.task(name="t")
+    def t(x): pass
+
+    @signals.task_received.connect
+    def received(request, **kwargs):
+        record(request._request_dict["X-Trace"], request._args, request._eta, hasattr(request, "_other"))
+    """
+    project = make_project(sqlite_url, source)
+    project.app.send_task("t", [1], headers={"X-Trace": "a"})
+    project.worker()
+    assert project.wait_for_records(1) == [["a", [1], None, False]]
