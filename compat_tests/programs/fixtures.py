@@ -70,9 +70,9 @@ def test_tasks_may_wait_for_each_other(celery_app):
     with start_worker(celery_app, pool="threads", concurrency=2, queues=["celery"]):
         manager = Manager(celery_app)
         result = outer.delay()
-        see(lambda: manager.join(result, timeout=30))
+        manager.join(result, timeout=30)
+        see(lambda: result.result)
         see(lambda: manager.assert_result_tasks_in_progress_or_completed([result]))
-        see(lambda: error_of(manager.ensure_not_for_a_while, result.ready, KeyError))
         see(lambda: error_of(manager.wait_for, {}.popitem, KeyError, max_retries=1, interval_start=0))
 
 

@@ -8,24 +8,22 @@ import threading
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from potatoq import _state, _upward, canvas
 from potatoq.app import coroutines
-from potatoq.app.annotations import prepare
 from potatoq.app.catalog import TaskCatalog
+from potatoq.app.configuration import Configuration
 from potatoq.app.outbox import in_bulk
 from potatoq.app.periodic import PeriodicDeclarations
 from potatoq.app.publisher import Publisher
-from potatoq.app.settings import Settings
 from potatoq.app.storage import Storage
 from potatoq.app.utils import appstr
 from potatoq.exceptions import AlwaysEagerIgnored, ImproperlyConfigured
-from potatoq.loaders import get_loader_cls
 from potatoq.utils import cached_property, uuid
 from potatoq.utils.dispatch import Signal
 from potatoq.utils.imports import symbol_by_name
@@ -54,7 +52,7 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class Celery(TaskCatalog, Storage, PeriodicDeclarations):
+class Celery(Configuration, TaskCatalog, Storage, PeriodicDeclarations):
     """An application, with Celery's defaults: RabbitMQ on this machine, and no result store."""
 
     __class_getitem__: Any = classmethod(GenericAlias)
@@ -62,11 +60,9 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
     IS_macOS = sys.platform == "darwin"
     IS_WINDOWS = False
 
-    own_defaults: ClassVar[dict[str, Any]] = {}
     amqp_cls: Any = "potatoq.app.amqp:AMQP"
     control_cls: Any = "potatoq.app.control:Control"
     events_cls: Any = "potatoq.events:Events"
-    loader_cls: Any = None
     log_cls: Any = "potatoq.app.log:Logging"
     task_cls: Any = "potatoq.app.task:Task"
 
@@ -93,26 +89,20 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
         config_source_silent: bool = False,
         **settings: Any,
     ) -> None:
+        Configuration.__init__(self, config_source, namespace, config_source_silent)
         TaskCatalog.__init__(self, tasks, autofinalize)
         Storage.__init__(self, None if isinstance(backend, str) else backend)
         PeriodicDeclarations.__init__(self)
-        self.main, self.namespace, self.strict_typing = main, namespace, strict_typing
+        self.main, self.strict_typing = main, strict_typing
         self.set_as_current = set_as_current
         self._custom_task_cls_used = task_cls is not None or self.task_cls != Celery.task_cls
         classes = {"loader": loader, "amqp": amqp, "events": events, "log": log, "control": control}
         vars(self).update({f"{part}_cls": cls for part, cls in (classes | {"task": task_cls}).items() if cls})
         self.steps: defaultdict[str, set[Any]] = defaultdict(set)
         self.user_options: defaultdict[str, set[Any]] = defaultdict(set)
-        self.on_after_configure = Signal(name="app.on_after_configure")
         self.on_after_fork = Signal(name="app.on_after_fork")
-        if not hasattr(self, "on_configure"):  # a subclass may make it a method
-            self.on_configure: Any = Signal(name="app.on_configure")
         self._thread = threading.local()
 
-        self.conf = Settings(self.own_defaults, self._configured)
-        self._config_source = config_source
-        self.conf.set_source(config_source, namespace=namespace, silent=config_source_silent)
-        self.conf.add_defaults(self._before_configure)
         given = {
             "broker_url": broker,
             "include": include,
@@ -162,91 +152,6 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
     def set_default(self) -> None:
         _state.set_default_app(self)
 
-    # Settings
-
-    @property
-    def configured(self) -> bool:
-        return self.conf.loaded
-
-    def config_from_object(
-        self, obj: Any, silent: bool = False, force: bool = False, namespace: str | None = None
-    ) -> None:
-        """Take settings from an object, a mapping or the dotted name of one, when they are first read."""
-        self._config_source, self.namespace = obj, namespace or self.namespace
-        self.conf.set_source(obj, namespace=self.namespace, silent=silent)
-        if force or self.configured:
-            self.conf.reload()
-
-    def config_from_envvar(self, variable_name: str, silent: bool = False, force: bool = False) -> bool:
-        if module := os.environ.get(variable_name):
-            self.config_from_object(module, silent=silent, force=force)
-        elif not silent:
-            raise ImproperlyConfigured(
-                f"The environment variable {variable_name!r} is not set. It should name a settings module."
-            )
-        return bool(module)
-
-    def config_from_cmdline(self, argv: Iterable[str], namespace: str = "celery") -> None:
-        """Set settings from words such as `worker.concurrency=4`."""
-        self.conf.update(self.loader.cmdline_config_parser(argv, namespace))
-
-    def prepare_config(self, c: Any) -> Any:
-        """Override to change the settings as they are loaded."""
-        return c
-
-    def add_defaults(self, fun: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> None:
-        self.conf.add_defaults(fun)
-
-    def either(self, default_key: str, *defaults: Any) -> Any:
-        return next((value for value in defaults if value is not None), self.conf.get(default_key))
-
-    def _before_configure(self) -> Mapping[str, Any]:
-        if isinstance(self.on_configure, Signal):
-            self._announce(self.on_configure)
-        else:
-            self.on_configure()
-        if self._config_source is not None:
-            if type(self).prepare_config is Celery.prepare_config:
-                return {}
-            self.loader.config_from_object(self._config_source, silent=True)
-        source = self.prepare_config(self.loader.conf) or {}
-        return source if isinstance(source, Mapping) else {key: getattr(source, key) for key in dir(source)}
-
-    def _configured(self, conf: Settings) -> None:
-        conf.get("imports")  # runs `_before_configure`, which must come first
-        self._announce(self.on_after_configure, source=conf)
-
-    def _announce(self, signal: Signal, **arguments: Any) -> None:
-        """Handlers declare periodic runs here, so an error in one must not pass for an empty schedule."""
-        for _, response in signal.send(self, **arguments):
-            if isinstance(response, Exception):
-                self.handler_errors.append(response)
-
-    @cached_property
-    def handler_errors(self) -> list[Exception]:
-        return []
-
-    @cached_property
-    def annotations(self) -> Any:
-        return prepare(self.conf.task_annotations)
-
-    @property
-    def timezone(self) -> tzinfo:
-        from potatoq.utils.time import timezone
-
-        conf = self.conf
-        return (
-            timezone.get_timezone(conf.timezone or "UTC")
-            if conf.timezone or conf.enable_utc
-            else timezone.local
-        )
-
-    def uses_utc_timezone(self) -> bool:
-        return str(self.timezone) == "UTC"
-
-    def now(self) -> datetime:
-        return datetime.now(UTC).astimezone(self.timezone)
-
     # Sending
 
     def send_task(
@@ -283,7 +188,8 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
         return in_bulk(self.publisher.outbox)
 
     def signature(self, *args: Any, **kwargs: Any) -> canvas.Signature:
-        return canvas.signature(*args, **kwargs | {"app": self})
+        made: canvas.Signature = canvas.signature(*args, **kwargs | {"app": self})
+        return made
 
     def select_queues(self, queues: str | Iterable[str] | None = None) -> None:
         self.publisher.queues.select(queues)
@@ -336,10 +242,6 @@ class Celery(TaskCatalog, Storage, PeriodicDeclarations):
     def monitor(self) -> Monitor:
         """Queues, workers, health and dead letters."""
         return _upward.monitor_of(self)
-
-    @cached_property
-    def loader(self) -> Any:
-        return get_loader_cls(self.loader_cls or os.environ.get("CELERY_LOADER") or "app")(app=self)
 
     # Commands
 

@@ -77,7 +77,7 @@ def unlock_chord(
     app = self.app
     body = canvas.maybe_signature(callback, app)
     header = app.GroupResult(group_id, [result_from_tuple(each, app) for each in result or ()])
-    again = {
+    again: dict[str, Any] = {
         "countdown": app.conf.result_chord_retry_interval if interval is None else interval,
         "max_retries": max_retries,
     }

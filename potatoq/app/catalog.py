@@ -57,7 +57,7 @@ class TaskCatalog:
     def task(self, function: Function, /, **options: Any) -> Task: ...
     @overload
     def task(self, name: str = ..., /, **options: Any) -> Callable[[Function], Task]: ...
-    def task(self, *args: Any, **options: Any) -> Any:
+    def task(self, /, *args: Any, **options: Any) -> Any:
         """Make a function a task. Options become attributes of the task."""
         return declaring.decorator_for(args, options, self.declare_task)
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from potatoq import _state
 from potatoq.app.base import Celery
 from potatoq.brokers import kind_of
 
@@ -28,6 +29,9 @@ class Potatoq(Celery):
         name = main if is_named else Path(module_file or "potatoq").stem.replace("__init__", folder.name)
         self._embedded_url = "sqlite:///" + str(folder / (re.sub(r"[^\w.-]", "_", str(name)) + ".sqlite3"))
         super().__init__(main, *args, **kwargs)
+        # Else a shared task sent from another thread would go to Celery's default broker.
+        if self.set_as_current and _state.default_app is None:
+            self.set_default()
 
     def _default_broker_url(self) -> str:
         return self._embedded_url

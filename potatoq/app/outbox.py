@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from potatoq import exceptions
 from potatoq.brokers.ports.queues import Outgoing
@@ -118,12 +118,10 @@ class Outbox:
             pause = policy.get("interval_start", 0) + attempt * policy.get("interval_step", 0.2)
             time.sleep(min(pause, policy.get("interval_max", 1)))
             try:
-                return send()
+                send()
+                return
             except StorageError as again:
                 error = again
-        self._give_up(error)
-
-    def _give_up(self, error: StorageError) -> NoReturn:
         hint = "" if self._app.has_chosen_broker else f" {NO_BROKER_HINT}"
         raise exceptions.OperationalError(f"{error}{hint}") from error
 

@@ -228,7 +228,7 @@ class Publisher:
         if producer is None or type(producer).__module__ == "kombu.messaging":
             self.outbox.put(sealer.seal(headers, properties, body, plain, due), options, on_sent)
             return
-        how = {"serializer": sealer.serializer, "compression": sealer.compression}
+        how: Options = {"serializer": sealer.serializer, "compression": sealer.compression}
         how |= {"retry": self.outbox.retries(options), **self._route_for_kombu(sealer.to, options)}
         producer.publish(body, headers=headers, **how, **properties)
         if on_sent:

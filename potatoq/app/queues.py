@@ -82,9 +82,9 @@ class Queues(MutableMapping[str, Any]):
     def __setitem__(self, name: str, queue: Any) -> None:
         queue.routing_key = queue.routing_key or self.default_routing_key
         queue.queue_arguments = self._with_priority(queue.queue_arguments or {}) or queue.queue_arguments
-        exchange = (queue.exchange.name, queue.exchange.type) if queue.exchange else ("", "direct")
+        exchange, kind = (queue.exchange.name, queue.exchange.type) if queue.exchange else ("", "direct")
         arguments = tuple((queue.queue_arguments or {}).items())
-        self._specs[name] = QueueSpec(queue.name, *exchange, queue.routing_key or "", arguments, queue)
+        self._specs[name] = QueueSpec(queue.name, exchange, kind, queue.routing_key or "", arguments, queue)
         if queue.alias:
             self.aliases[queue.alias] = name
 

@@ -31,7 +31,7 @@ def call_errbacks(app: Celery, request: Any, exc: BaseException, traceback: Any)
         try:
             errback = app.signature(errback)
             if _takes_the_error(app, errback):
-                errback(request, exc, traceback)
+                errback.call_to_end(request, exc, traceback)
             else:
                 (errback.apply if eager else errback.apply_async)((request.id,), **lineage)
         except Exception:

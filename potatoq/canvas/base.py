@@ -268,7 +268,8 @@ class Signature(dict[str, Any]):
         return value
 
     def extend_list_option(self, key: str, value: Any) -> None:
-        self.set(**{key: as_list(self.get("options", {}).get(key)) + as_list(value)})
+        options = self.setdefault("options", {})
+        options[key] = as_list(options.get(key)) + as_list(value)
 
     def link(self, callback: Any) -> Any:
         """Send `callback` with the result on success. Returns `callback`."""

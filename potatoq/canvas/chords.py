@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from potatoq.canvas import limits, stamping
 from potatoq.canvas.base import Args, Kwargs, Signature, as_signatures, maybe_signature
@@ -51,7 +51,7 @@ class _chord(Composite):
     ) -> None:
         header = maybe_signature(header, app)
         if isinstance(header, Signature):
-            members = header.tasks if _is_chain_or_group(header) else [header]
+            members = cast(Composite, header).tasks if _is_chain_or_group(header) else [header]
         else:
             members = [member.clone() for member in as_signatures(header, app)]
         parts = {"header": members, "body": maybe_signature(body, app)}
@@ -150,7 +150,7 @@ class _chord(Composite):
         """Tell the backend what to wait for, then send the header. This freezes `body`."""
         app = app or self.app
         group_id = header.id or uuid()
-        place = {"group_id": group_id} | take(options, *MEMBERSHIP)
+        place: Options = {"group_id": group_id} | take(options, *MEMBERSHIP)
         links, rest = take(options, *LINKS), take(options, "chain")
         add_to_parent = options.pop("add_to_parent", True)
         body.set(**{name: value for name, value in options.items() if name not in _HEADER_ONLY}, **rest)

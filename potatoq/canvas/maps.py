@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from potatoq.canvas import groups, limits
@@ -28,7 +28,8 @@ class _OverItems(Signature):
 
     @classmethod
     def from_dict(cls, d: dict[str, Any], app: Celery | None = None) -> Signature:
-        return cls(**d["kwargs"], app=app).set(**d["options"])
+        make: Callable[..., Signature] = cls
+        return make(**d["kwargs"], app=app).set(**d["options"])
 
     def _copy_kwargs(self, depth: int) -> dict[str, Any]:
         return {**self.kwargs, "it": limits.bounded(self.kwargs["it"])}

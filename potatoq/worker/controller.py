@@ -161,7 +161,7 @@ class WorkController:
         if self.options.pool == "prefork":
             from potatoq.worker.prefork.supervisor import Supervisor
 
-            supervisor = Supervisor(self._site, self._shutdown)
+            supervisor = self._supervisor = Supervisor(self._site, self._shutdown)
             supervisor.run()
             self.exitcode = supervisor.exit_code
         else:
@@ -172,7 +172,7 @@ class WorkController:
     def reload(self, modules: list[str] | None = None, reload: bool = False) -> None:
         """Have the pool know the tasks declared since it started, and those in `modules`."""
         if self.options.pool == "prefork":
-            self.consumer.node.tell("restart", modules=modules, reload=reload)
+            self._supervisor.replace_children(modules, reload)
         elif reload:
             raise ValueError("Only the prefork pool can reload a module.")
         else:

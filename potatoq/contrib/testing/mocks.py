@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from unittest.mock import MagicMock, Mock
 
@@ -66,7 +66,7 @@ def task_message_from_sig(
     times = {"eta": options.pop("countdown", None) or options.get("eta"), "expires": options.get("expires")}
     for name, when in times.items():
         moment = app.now() + timedelta(seconds=when) if isinstance(when, int | float) else when
-        options[name] = moment.isoformat() if hasattr(moment, "isoformat") else moment
+        options[name] = moment.isoformat() if isinstance(moment, datetime) else moment
     return TaskMessage(sig.task, id=sig.id, args=sig.args, kwargs=sig.kwargs, utc=utc, **links, **options)
 
 

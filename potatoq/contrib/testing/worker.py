@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import threading
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ class TestWorkController(WorkController):
     __test__ = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._on_started = threading.Event()
+        self._on_started = multiprocessing.get_context("fork").Event()  # under prefork, a child sets it
         self._error: BaseException | None = None
         super().__init__(*args, **kwargs)
 
@@ -44,7 +45,6 @@ class TestWorkController(WorkController):
     def on_consumer_ready(self, consumer: Consumer) -> None:
         super().on_consumer_ready(consumer)
         self._on_started.set()
-        test_worker_started.send(self.app, worker=self, consumer=consumer)
 
     def ensure_started(self) -> None:
         """Wait until the worker takes tasks, or raise what kept it from starting."""
@@ -52,6 +52,7 @@ class TestWorkController(WorkController):
             raise RuntimeError(f"The worker did not reach {self.app.broker.url} in {START_SECONDS} s.")
         if self._error:
             raise self._error
+        test_worker_started.send(self.app, worker=self, consumer=self.consumer)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import multiprocessing
 import signal
 import socket
 import sys
+import threading
 import time
 from collections import Counter
 from contextlib import suppress
@@ -49,8 +50,10 @@ class Supervisor:
     def run(self) -> None:
         for end in self._wakeup:
             end.setblocking(False)
-        signal.set_wakeup_fd(self._wakeup[1].fileno(), warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # Embedded in another thread, it learns of a child's end at the next tick.
+        if on_main_thread := threading.current_thread() is threading.main_thread():
+            signal.set_wakeup_fd(self._wakeup[1].fileno(), warn_on_full_buffer=False)
+            signal.signal(signal.SIGCHLD, lambda *_: None)
         gc.freeze()  # the collector would otherwise touch, and so copy, every inherited page
         try:
             while self._children or not self._shutdown.has_begun:
@@ -59,7 +62,16 @@ class Supervisor:
             for each in self._children.values():
                 each.signal(signal.SIGKILL)
             self._finish_service()
-            signal.set_wakeup_fd(-1)
+            gc.unfreeze()
+            if on_main_thread:
+                signal.set_wakeup_fd(-1)
+
+    def replace_children(self, modules: list[str] | None, reload: bool) -> None:
+        """For another thread. Returns once the present children are gone."""
+        present = set(self._children.values())
+        self._obey("restart", {"modules": modules, "reload": reload})
+        while present.intersection(list(self._children.values())):
+            time.sleep(_TICK)
 
     def _look_after(self) -> float:
         """Returns how long to sleep."""
