@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from potatoq.brokers.amqp.intake import Intake
 from potatoq.brokers.amqp.journal import Journal
+from potatoq.brokers.amqp.letters import forward
 from potatoq.brokers.amqp.locks import lock, unlock
 from potatoq.brokers.amqp.restarts import boot_id
 from potatoq.brokers.amqp.returning import payload_of
@@ -82,6 +83,9 @@ class AMQPConsumer:
         self._busy_since = None
 
     def _commit(self, channel: Channel, settlement: Settlement, taken: list[Delivery]) -> None:
+        for delivery, _ in settlement.dead:
+            if delivery.seq in self._journal.held:
+                forward(channel, delivery, self._queues)
         self._in_doubt = taken
         self._broker.holdings.commit(channel, self._journal, settlement, taken)
         self._in_doubt = None
@@ -163,13 +167,13 @@ class AMQPConsumer:
         if journal.load(link) and self._in_doubt is not None and boot != self._boot:
             # A server that crashes keeps any part of a commit. Losing nothing may then repeat something.
             journal.held = believed | {each.seq: each for each in self._in_doubt}
-        self._boot, self._in_doubt = boot, None
         if first:
             self._seq = self._handed_out = max(journal.held, default=0)
         with link.channel().with_transactions() as channel:
             declare_returns(channel)
             strays = [Requeue(each) for seq, each in journal.held.items() if seq > self._handed_out]
             self._commit(channel, Settlement(requeued=strays), [])
+        self._boot = boot
         mark = broker.revocations.follow(link.channel(), journal.lock, self._marks)
         self.revocation_mark = max(self.revocation_mark, mark)
 

@@ -1,73 +1,83 @@
-"""Dead letters, in one queue. Every call but `count` reads the whole of it."""
+"""Dead letters, in one queue. Every call but `count` needs the whole of it."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from potatoq.brokers.amqp import browse, stored
-from potatoq.brokers.amqp.returning import due_of, payload_of
+from potatoq.brokers.amqp import browse
+from potatoq.brokers.amqp.letters import commit_keeping, read_letter
 from potatoq.brokers.amqp.sender import publication_of
 from potatoq.brokers.amqp.topology import DEAD, QUORUM, declare_shared, declare_target
 from potatoq.brokers.ports.queues import DeadLetter, Outgoing
-from potatoq.drivers.amqp.channel import Channel
-from potatoq.drivers.amqp.codec import Arrival, Publication, decode
-from potatoq.drivers.amqp.errors import Rejection
 from potatoq.drivers.amqp.server import Server
-from potatoq.exceptions import MessageError
 
-QUEUE_GONE = "no queue was there to take it"
-QUEUE_FULL = "a full queue refused this message or one sent with it, so it may also be in its queue"
-
-
-def letter_of(arrival: Arrival, reason: str, died_at: float) -> DeadLetter:
-    """For a message that the server turned away. Its id must be the same each time it is read."""
-    try:
-        headers = decode(arrival).headers
-    except MessageError:
-        headers = {}
-    task_id, name = (value if isinstance(value := headers.get(key), str) else None for key in ("id", "task"))
-    digest = hashlib.sha256(f"{arrival.key} {task_id} {died_at}".encode(errors="replace") + arrival.body)
-    return DeadLetter(
-        digest.hexdigest()[:32], arrival.key, payload_of(arrival), reason, died_at, task_id, name
-    )
+# A long queue is kept for a moment after a call, so that going through its letters reads it only once.
+LONG_QUEUE = 100
+LINGER = 0.3
 
 
-def commit_keeping(channel: Channel, tasks: Sequence[Publication]) -> None:
-    """Publish tasks and commit. If a queue turns one away, the rest stands and it becomes a dead letter."""
-    for task in tasks:
-        channel.publish(task)
-    try:
-        channel.commit()
-        reason, strays = (
-            QUEUE_GONE,
-            [each for each in channel.returned if not each.key.startswith("potatoq.")],
-        )
-    except Rejection as error:
-        if not error.commit_was_partial:
-            raise
-        reason = QUEUE_FULL  # the server does not say which
-        strays = [Arrival(0, False, each.exchange, each.key, each.properties, each.body) for each in tasks]
-    if strays:
-        declare_shared(channel.link, DEAD, QUORUM)
-        other = channel.link.confirming
-        for stray in strays:
-            other.publish(stored.write(DEAD, letter_of(stray, reason, time.time())))
-        other.sync()
+class Reading(contextlib.ExitStack):
+    """All the letters, which nobody else sees until this is closed."""
+
+    def __init__(self, server: Server) -> None:
+        super().__init__()
+        with contextlib.ExitStack() as stack:
+            link = stack.enter_context(server.borrow(fenced=True))
+            declare_shared(link, DEAD, QUORUM)
+            self.channel, arrivals = stack.enter_context(browse.browse(link, DEAD))
+            self.letters: dict[str, DeadLetter] = {}
+            self.tags: dict[str, list[int]] = {}
+            while arrivals:
+                letter = read_letter(arrival := arrivals.pop())
+                self.letters[letter.id] = letter
+                self.tags.setdefault(letter.id, []).append(arrival.tag)
+            self.push(stack.pop_all())
+        self.used_at = time.monotonic()
+
+    def remove(self, letter_ids: Sequence[str]) -> None:
+        for letter_id in letter_ids:
+            del self.letters[letter_id]
+        self.channel.ack([tag for letter_id in letter_ids for tag in self.tags.pop(letter_id)])
 
 
 class AMQPDeadLetters:
     def __init__(self, server: Server) -> None:
         self._server = server
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._kept: Reading | None = None
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[tuple[Channel, dict[int, DeadLetter]]]:
-        with self._server.borrow(fenced=True) as link:
-            declare_shared(link, DEAD, QUORUM)
-            with browse.browse(link, DEAD) as (channel, arrivals):
-                yield channel, {arrival.tag: _read(arrival) for arrival in arrivals}
+    def _open(self, needed: str | None = None) -> Iterator[Reading]:
+        if self._pid != os.getpid():
+            self._pid, self._lock, self._kept = os.getpid(), threading.Lock(), None
+        with self._lock, contextlib.ExitStack() as stack:
+            reading, self._kept = self._kept, None
+            if reading and needed is not None and needed not in reading.letters:
+                reading.close()
+                reading = None
+            is_new = reading is None
+            reading = stack.enter_context(reading or Reading(self._server))
+            yield reading
+            if len(reading.letters) > LONG_QUEUE and not reading.channel.error:
+                reading.used_at, self._kept = time.monotonic(), reading
+                stack.pop_all()
+                if is_new:
+                    threading.Thread(target=self._let_go, args=(reading,), daemon=True).start()
+
+    def _let_go(self, reading: Reading) -> None:
+        while True:
+            time.sleep(LINGER / 3)
+            with self._lock:
+                if self._kept is not reading:
+                    return
+                if time.monotonic() - reading.used_at > LINGER:
+                    self._kept = None
+                    reading.close()
 
     def count(self) -> int:
         with self._server.borrow(fenced=True) as link:
@@ -75,22 +85,23 @@ class AMQPDeadLetters:
             return browse.count(link, DEAD)
 
     def page(self, offset: int, limit: int) -> list[DeadLetter]:
-        with self._open() as (_, letters):
-            newest_first = sorted(letters.values(), key=lambda letter: letter.died_at, reverse=True)
+        with self._open() as reading:
+            newest_first = sorted(reading.letters.values(), key=lambda letter: letter.died_at, reverse=True)
         return newest_first[offset : offset + limit]
 
     def get(self, letter_id: str) -> DeadLetter | None:
-        with self._open() as (_, letters):
-            return next((letter for letter in letters.values() if letter.id == letter_id), None)
+        with self._open(letter_id) as reading:
+            return reading.letters.get(letter_id)
 
     def resend(self, letter_id: str, message: Outgoing) -> bool:
         task = publication_of(message)
-        with self._open() as (channel, letters):
-            if tags := [tag for tag, letter in letters.items() if letter.id == letter_id]:
-                declare_target(channel, message.queue)
-                channel.ack(tags)
-                commit_keeping(channel, [task])
-            return bool(tags)
+        with self._open(letter_id) as reading:
+            if letter_id not in reading.letters:
+                return False
+            declare_target(reading.channel, message.queue)
+            reading.remove([letter_id])
+            commit_keeping(reading.channel, [task])
+            return True
 
     def delete(self, letter_ids: Sequence[str]) -> int:
         wanted = set(letter_ids)
@@ -100,14 +111,7 @@ class AMQPDeadLetters:
         return self._remove(lambda letter: letter.died_at < before)
 
     def _remove(self, unwanted: Callable[[DeadLetter], bool]) -> int:
-        with self._open() as (channel, letters):
-            tags = [tag for tag, letter in letters.items() if unwanted(letter)]
-            channel.ack(tags)
-            channel.commit()
-            return len(tags)
-
-
-def _read(arrival: Arrival) -> DeadLetter:
-    return stored.read(DEAD, arrival.body, DeadLetter) or letter_of(
-        arrival, QUEUE_GONE, due_of(arrival) or 0.0
-    )
+        with self._open() as reading:
+            reading.remove(found := [each.id for each in reading.letters.values() if unwanted(each)])
+            reading.channel.commit()
+            return len(found)

@@ -6,14 +6,13 @@ import math
 import time
 from collections.abc import Sequence
 
-from potatoq.brokers.amqp import stored
 from potatoq.brokers.amqp.clock import Clock
-from potatoq.brokers.amqp.dead_letters import commit_keeping
 from potatoq.brokers.amqp.journal import Journal
+from potatoq.brokers.amqp.letters import commit_keeping, write_letter
 from potatoq.brokers.amqp.locks import is_locked, locked
 from potatoq.brokers.amqp.returning import declare_rung, rung_name, steps_in, way_back
 from potatoq.brokers.amqp.roster import Roster
-from potatoq.brokers.amqp.topology import DEAD, creating, declare_returns
+from potatoq.brokers.amqp.topology import creating, declare_returns
 from potatoq.brokers.ports.queues import Delivery, Holder, Holding, Requeue, Settlement
 from potatoq.drivers.amqp.channel import Channel
 from potatoq.drivers.amqp.codec import Publication
@@ -68,7 +67,7 @@ class AMQPHoldings:
             held.pop(delivery.seq, None)
         for delivery, letter in settlement.dead:
             if held.pop(delivery.seq, None):
-                channel.publish(stored.write(DEAD, letter))
+                channel.publish(write_letter(letter))
         tasks = self._ways_back(
             channel.link, [each for each in settlement.requeued if held.pop(each.delivery.seq, None)]
         )

@@ -21,7 +21,6 @@ from potatoq.drivers.amqp.link import Link
 from potatoq.drivers.amqp.server import probe
 
 LENGTH = 16
-PART_BYTES = 8 * 1024 * 1024  # RabbitMQ 4 refuses messages over 16 MiB
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -80,9 +79,9 @@ class Journal:
         if len(added) == len(held):
             self._needed = 0
         data = _encode(added, held)
-        if self._needed and self._needed + len(data) // PART_BYTES >= LENGTH:
+        if self._needed and self._needed + len(data) // stored.MAX_BYTES >= LENGTH:
             data, self._needed = _encode(list(held.values()), held), 0
-        size = max(PART_BYTES, len(data) // LENGTH + 1)
+        size = max(stored.MAX_BYTES, len(data) // LENGTH + 1)
         starts = range(0, len(data), size)
         self._number += 1
         self._needed += len(starts)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from potatoq.brokers.amqp.browse import browse
 from potatoq.brokers.amqp.consumer import AMQPConsumer
-from potatoq.brokers.amqp.dead_letters import commit_keeping
+from potatoq.brokers.amqp.letters import commit_keeping
 from potatoq.brokers.amqp.returning import RUNGS, due_of, payload_of, rung_name, way_back
 from potatoq.brokers.amqp.sender import Sender
 from potatoq.brokers.ports.queues import Depth, Holder, QueueSpec

@@ -57,7 +57,7 @@ def steps_in(seconds: float) -> int:
     return math.ceil(min(max(seconds, 0) * 1000 / STEP_MS, 2**RUNGS - 1))
 
 
-def way_back(queue: str, payload: bytes, due: float, steps: int) -> Publication:
+def way_back(queue: str, payload: bytes, due: float, steps: int, **headers: str) -> Publication:
     exchange = rung_name(steps.bit_length() - 1)
     rungs = {f"{_RUNG_HEADER}{rung}": True for rung in range(steps.bit_length()) if steps >> rung & 1}
     try:
@@ -65,7 +65,7 @@ def way_back(queue: str, payload: bytes, due: float, steps: int) -> Publication:
         route = message.properties.get("delivery_info") or {}
         _drop_headers(message, (*_TRAVEL_HEADERS, "x-delivery-count"))
         message.headers.pop("CC", None)
-        message.headers |= rungs
+        message.headers |= rungs | headers
         message.headers[_ORIGIN] = [
             route.get("exchange") or "",
             route.get("routing_key") or queue,
@@ -103,7 +103,7 @@ def payload_of(arrival: Arrival) -> bytes:
         if _ORIGIN in message.headers:
             restore(message)
         return pack(message)
-    except (ValueError, TypeError, RecursionError):
+    except Exception:  # whatever its headers hold, it must become a dead letter and not stop the queue
         return arrival.properties + arrival.body
 
 

@@ -47,6 +47,7 @@ class Channel:
         self.link = link
         self.error: StorageError | None = None
         self.returned: list[Arrival] = []
+        self.published = 0  # of the messages that get a confirmation, which are numbered from 1
         self._number = number
         self._awaited = 0
         self._replies: list[tuple[tuple[int, int], bytes]] = []
@@ -54,7 +55,8 @@ class Channel:
         self._fetching: deque[list[Arrival]] = deque()
         self._serials = itertools.count(1)
         self._confirms = False
-        self._published = self._confirmed = self._refused = 0
+        self._confirmed = 0
+        self._refused: set[int] = set()
         self._confirmed_early: set[int] = set()
         self._unsettled: dict[int, None] = {}  # tags, in order
         self._arriving: tuple[Arrival, list[Arrival]]
@@ -106,18 +108,18 @@ class Channel:
         return self.link.wait(lambda: self.check() and condition(), timeout, wake_fd)
 
     def _is_answered(self) -> object:
-        return self.error or not (self._awaited or self._missing or self._confirmed != self._published)
+        return self.error or not (self._awaited or self._missing or self._confirmed != self.published)
 
-    def sync(self, wanted: tuple[int, int] | None = None, types: str = "") -> list[Any]:
+    def sync(self, wanted: tuple[int, int] | None = None, types: str = "", stay: bool = False) -> list[Any]:
         """Wait for every reply and confirmation, and return the values of the replies of one kind."""
-        self.link.expect(self._is_answered)
+        self.link.expect(self._is_answered, stay)
         self.check()
         replies, self._replies = self._replies, []
-        if refused := self._refused:
-            self._refused = 0
-            raise StorageError(
-                f"RabbitMQ at {self.link.url} did not take {refused} message(s). Is the queue full?"
+        if self._refused:
+            self.error = StorageError(
+                f"RabbitMQ at {self.link.url} did not take {len(self._refused)} message(s). Full queue?"
             )
+            raise self.error
         return [serialization.loads(types, data, 4)[0] for method, data in replies if method == wanted]
 
     def declare_exchange(
@@ -220,9 +222,12 @@ class Channel:
         link.outgoing += frame(HEADER, number, _content_start(60, 0, len(body)) + message.properties)
         for start in range(0, len(body), most):
             link.outgoing += frame(BODY, number, body[start : start + most])
-        self._published += self._confirms
+        self.published += self._confirms
         if len(link.outgoing) > _FLUSH_AT:
             link.drain()
+
+    def was_accepted(self, number: int) -> bool:
+        return (number <= self._confirmed or number in self._confirmed_early) and number not in self._refused
 
     def commit(self) -> None:
         self.request(spec.Tx.Commit)
@@ -277,10 +282,11 @@ class Channel:
             self._replies.append((method, payload))
 
     def _on_confirmation(self, tag: int, and_earlier: int, refused: bool) -> None:
-        early, before = self._confirmed_early, self._confirmed + len(self._confirmed_early)
-        early.update(range(self._confirmed + 1, tag + 1) if and_earlier else (tag,))
+        early = self._confirmed_early
+        tags = range(self._confirmed + 1, tag + 1) if and_earlier else range(tag, tag + 1)
         if refused:
-            self._refused += self._confirmed + len(early) - before
+            self._refused.update(each for each in tags if each not in early)
+        early.update(tags)
         while self._confirmed + 1 in early:
             self._confirmed += 1
             early.remove(self._confirmed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from struct import Struct
 from typing import Any
@@ -78,6 +79,9 @@ def short_text(text: str) -> bytes:
     return len(data).to_bytes() + data
 
 
+_name = functools.lru_cache(1024)(short_text)
+
+
 def _field(value: Any) -> bytes:
     kind = type(value)
     if kind is str:
@@ -98,9 +102,7 @@ def _field(value: Any) -> bytes:
 
 
 def _fields(table: dict[str, Any]) -> bytes:
-    return b"".join(
-        [short_text(key) + (b"V" if value is None else _field(value)) for key, value in table.items()]
-    )
+    return b"".join([_name(key) + (b"V" if value is None else _field(value)) for key, value in table.items()])
 
 
 def encode_properties(message: Message, most: int = MAX_PROPERTIES_BYTES) -> bytes:

@@ -14,6 +14,10 @@ _HINTS = {
 }
 
 
+class Unanswered(StorageError):
+    """The time ran out, and the connection was left open because the answer may still come."""
+
+
 class Rejection(StorageError):
     code = 0
 

@@ -15,7 +15,7 @@ from struct import Struct
 from amqp import serialization, spec
 
 from potatoq.drivers.amqp.channel import METHOD, Channel, frame
-from potatoq.drivers.amqp.errors import rejection
+from potatoq.drivers.amqp.errors import Unanswered, rejection
 from potatoq.exceptions import StorageError
 
 _HEARTBEAT = frame(8, 0, b"")
@@ -48,7 +48,7 @@ class Link:
         self.declared: set[object] = set()  # for callers, so that they declare a thing once
         self._socket = sock
         self._unread = b""
-        self._blocked = ""
+        self.blocked = ""  # why the server has stopped reading
         self._confirming: Channel | None = None
         self._unconfirmed: Channel | None = None
         self._finalizer = weakref.finalize(self, _say_goodbye, sock)
@@ -72,11 +72,14 @@ class Link:
             self._unconfirmed = self.channel()
         return self._unconfirmed
 
+    def _explain(self, cause: object) -> str:
+        if self.blocked:
+            cause = f"it blocks publishers because it is {self.blocked}"
+        return f"RabbitMQ at {self.url}: {cause}"
+
     def fail(self, cause: object) -> StorageError:
         self.drop()
-        if self._blocked:
-            cause = f"it blocks publishers because it is {self._blocked}"
-        return StorageError(f"RabbitMQ at {self.url}: {cause}")
+        return StorageError(self._explain(cause))
 
     def flush(self) -> None:
         if not self.is_open:
@@ -124,14 +127,15 @@ class Link:
             if not self.pump(0):
                 break
 
-    def expect(self, condition: Callable[[], object]) -> None:
+    def expect(self, condition: Callable[[], object], stay: bool = False) -> None:
         """Wait for something that the server owes, giving up once it stops making progress."""
         deadline = time.monotonic() + self.timeout
         while not condition():
             if self.pump(deadline - time.monotonic()):
                 deadline = time.monotonic() + self.timeout
             elif time.monotonic() >= deadline:
-                raise self.fail(f"no answer in {self.timeout:g} s")
+                cause = f"no answer in {self.timeout:g} s"
+                raise Unanswered(self._explain(cause)) if stay else self.fail(cause)
 
     def wait(self, condition: Callable[[], object], timeout: float, wake_fd: int | None = None) -> bool:
         """Wait for something that may never come. False if the time passed or `wake_fd` is readable."""
@@ -172,9 +176,9 @@ class Link:
             self.drop()
             raise rejection(self.url, payload)
         if method == spec.Connection.Blocked:
-            self._blocked = serialization.loads("s", payload, 4)[0][0]
+            self.blocked = serialization.loads("s", payload, 4)[0][0]
         elif method == spec.Connection.Unblocked:
-            self._blocked = ""
+            self.blocked = ""
 
     def drop(self) -> None:
         """Close the socket and send nothing."""

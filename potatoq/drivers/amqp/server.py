@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import random
 import re
+import socket
 import ssl
 import time
 from collections.abc import Iterator, Mapping
@@ -14,13 +15,15 @@ import amqp
 
 from potatoq.drivers.amqp.address import Address, parse_address
 from potatoq.drivers.amqp.channel import Census
-from potatoq.drivers.amqp.errors import Rejection
+from potatoq.drivers.amqp.errors import Rejection, Unanswered
 from potatoq.drivers.amqp.idle import BeatingLinks, IdleLinks
 from potatoq.drivers.amqp.link import Link
 from potatoq.exceptions import StorageError, StorageRefused
 
 PASSED_OPTIONS = ("client_properties", "socket_settings")
 _BEFORE_NEXT_URL = re.compile(r"(?:;\s*)+(?=[a-zA-Z][\w+]*://)")  # a password may have a ";" too
+# py-amqp's one second would cut off a sender whenever the server stops reading to slow it down.
+_SOCKET_SETTINGS = {socket.TCP_USER_TIMEOUT: 30_000} if hasattr(socket, "TCP_USER_TIMEOUT") else {}
 FENCING_HEARTBEAT = 3  # the server gives up after two or three
 
 
@@ -43,6 +46,7 @@ class Server:
         ]
         self._options = {name: options[name] for name in PASSED_OPTIONS if name in options}
         self._options["login_method"] = login_method
+        self._options["socket_settings"] = _SOCKET_SETTINGS | (options.get("socket_settings") or {})
         self._idle = {0: IdleLinks(), FENCING_HEARTBEAT: BeatingLinks(self._note_loss)}
         if shuffle:
             random.shuffle(self._addresses)
@@ -101,12 +105,17 @@ class Server:
         return None
 
     @contextlib.contextmanager
-    def borrow(self, fenced: bool = False) -> Iterator[Link]:
-        """If `fenced`, the server soon frees whatever a borrower holds when it freezes or is cut off."""
+    def borrow(self, fenced: bool = False, again: Link | None = None) -> Iterator[Link]:
+        """If `fenced`, the server soon frees whatever a borrower holds when it freezes or is cut off.
+
+        A borrower that meets Unanswered keeps its link, and may bring it `again`.
+        """
         heartbeat = FENCING_HEARTBEAT if fenced else 0
-        link = self._take_idle(heartbeat) or self.connect(heartbeat)
+        link = again or self._take_idle(heartbeat) or self.connect(heartbeat)
         try:
             yield link
+        except Unanswered:
+            raise
         except BaseException:
             if not link.is_open:
                 self._note_loss()

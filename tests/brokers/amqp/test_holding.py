@@ -3,14 +3,15 @@
 import random
 import time
 
+import msgspec
 import pytest
 
-from potatoq.brokers.amqp import journal
+from potatoq.brokers.amqp import dead_letters, stored
 from potatoq.brokers.amqp.intake import MAX_RETURNS
 from potatoq.brokers.ports.queues import Outgoing, QueueSpec, Requeue, Settlement
 from potatoq.exceptions import StorageError
 from potatoq.protocol.envelope import unpack
-from tests.support.brokers import leftovers, message, settle, take, values
+from tests.support.brokers import leftovers, letter_for, message, outgoing, settle, take, values
 from tests.support.waiting import wait_until
 
 KINDS = [QueueSpec("q"), QueueSpec("q", arguments=(("x-queue-type", "quorum"),))]
@@ -19,7 +20,7 @@ each_kind = pytest.mark.parametrize("queue", KINDS, ids=["classic", "quorum"])
 
 @each_kind
 def test_the_journal_always_tells_what_is_held(bench, broker, queue, monkeypatch):
-    monkeypatch.setattr(journal, "PART_BYTES", 900)
+    monkeypatch.setattr(stored, "MAX_BYTES", 900)
     chance, held = random.Random(1), []
     bench.send(*range(400), queue=queue)
     consumer = bench.consumer(queues=[queue])
@@ -131,3 +132,37 @@ def test_a_message_that_a_full_queue_will_not_take_back_becomes_a_dead_letter(be
     [letter] = broker.dead_letters.page(0, 10)
     assert (values([letter]), "full queue" in letter.reason) == ([1], True)
     assert values(take(consumer, 1)) == [2]
+
+
+def test_a_dead_letter_also_goes_to_its_queues_own_exchange(bench, broker):
+    morgue = QueueSpec("morgue", "dlx", "direct", "gone")
+    bench.send("first", queue=morgue)
+    for exchange in "dlx", "missing":
+        own = (("x-dead-letter-exchange", exchange), ("x-dead-letter-routing-key", "gone"))
+        bench.send(exchange, queue=(queue := QueueSpec(f"to {exchange}", arguments=own)))
+        [held] = take(consumer := bench.consumer(exchange, [queue]), 1)
+        settle(consumer, dead=[(held, letter_for(held))])
+    assert leftovers(bench.consumer(queues=[morgue])) == ["first", "dlx"]
+    assert broker.dead_letters.count() == 2
+
+
+def test_a_letter_is_no_larger_than_its_message(bench, broker, outsider, monkeypatch):
+    monkeypatch.setattr(stored, "MAX_BYTES", 10_000)
+    [letter] = bench.bury("x" * 20_000)
+    [found] = broker.dead_letters.page(0, 10)
+    assert values([found]) == values([letter])
+    assert found == msgspec.structs.replace(letter, payload=found.payload)
+    assert len(wait_until(lambda: outsider.basic_get("potatoq.dead")).body) == 20_002
+
+
+def test_going_through_many_letters_reads_them_once(bench, broker, monkeypatch):
+    monkeypatch.setattr(dead_letters, "LONG_QUEUE", 2)
+    monkeypatch.setattr(dead_letters, "LINGER", 3)
+    letters, readings, real = bench.bury(*range(20)), [], dead_letters.Reading
+    monkeypatch.setattr(dead_letters, "Reading", lambda server: readings.append(server) or real(server))
+    for number, letter in enumerate(letters[:15]):
+        assert broker.dead_letters.get(letter.id) == letter
+        assert broker.dead_letters.resend(letter.id, outgoing(number))
+    assert len(readings) == 1
+    assert bench.open(connect_timeout=30).dead_letters.count() == 5
+    assert values(take(bench.consumer(), 15)) == list(range(15))

@@ -21,6 +21,13 @@ def amqp_url(rabbit_node):
     yield from rabbit_node.vhosts.lend()
 
 
+def succeeds(call, *arguments):
+    with contextlib.suppress(StorageError):
+        call(*arguments)
+        return True
+    return False
+
+
 def test_tls_checks_the_certificate_and_the_host(rabbit_node, amqp_url, bench):
     url = amqp_url.replace("amqp:", "amqps:").replace(str(rabbit_node.port), str(rabbit_node.tls_port))
     trusting = {"ca_certs": str(rabbit_node.certificate)}
@@ -64,16 +71,18 @@ def test_long_tasks_and_long_waits_outlast_the_consumer_timeout(bench, broker):
     assert leftovers(other) == []
 
 
-def test_an_alarm_is_named(rabbit_node, amqp_url, bench):
-    hasty = bench.open(connect_timeout=2)
-    rabbit_node.control("set_vm_memory_high_watermark", "0")
+def test_an_alarm_is_named_and_doubles_nothing(rabbit_node, bench, broker):
+    hasty, messages = bench.open(connect_timeout=3), [outgoing("during")]
+    wait_until(lambda: succeeds(hasty.queues.send, [outgoing(0)]))
+    rabbit_node.control("eval", "rabbit_alarm:set_alarm({{resource_limit, memory, node()}, []}).")
     try:
-        with pytest.raises(StorageError, match="blocks publishers because it is low on memory"):
-            for _ in range(100):
-                hasty.queues.send([outgoing(1)])
-                time.sleep(0.1)
+        for _ in range(2):
+            with pytest.raises(StorageError, match="blocks publishers because it is low on memory"):
+                hasty.queues.send(messages)
     finally:
-        rabbit_node.control("set_vm_memory_high_watermark", "0.4")
+        rabbit_node.control("eval", "rabbit_alarm:clear_alarm({resource_limit, memory, node()}).")
+    wait_until(lambda: succeeds(hasty.queues.send, messages))
+    assert leftovers(bench.consumer()).count("during") == 1
 
 
 def test_a_crash_under_load_loses_nothing_that_was_confirmed(rabbit_node, amqp_url):
@@ -82,10 +91,8 @@ def test_a_crash_under_load_loses_nothing_that_was_confirmed(rabbit_node, amqp_u
 
     def keep(step):
         while not stop.is_set():
-            with contextlib.suppress(StorageError):
-                step()
-                continue
-            time.sleep(0.1)
+            if not succeeds(step):
+                time.sleep(0.1)
 
     def send(numbers=itertools.count()):  # noqa: B008
         batch = list(itertools.islice(numbers, 20))
@@ -108,6 +115,7 @@ def test_a_crash_under_load_loses_nothing_that_was_confirmed(rabbit_node, amqp_u
             bench.callback(thread.join)
         bench.callback(stop.set)
         wait_until(lambda: len(seen) > 500, 60)
+        time.sleep(3)  # RabbitMQ 3 cannot recover a quorum queue that it made just before a crash
         rabbit_node.kill()
         rabbit_node.start()
         before = len(confirmed)

@@ -1,0 +1,102 @@
+"""Making dead letters, and reading them back."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from potatoq.brokers.amqp import stored
+from potatoq.brokers.amqp.returning import due_of, payload_of, way_back
+from potatoq.brokers.amqp.topology import DEAD, QUORUM, declare_shared
+from potatoq.brokers.ports.queues import DeadLetter, Delivery, QueueSpec
+from potatoq.drivers.amqp.channel import Channel
+from potatoq.drivers.amqp.codec import Arrival, Publication, decode, encode_properties
+from potatoq.drivers.amqp.errors import Refusal, Rejection
+from potatoq.exceptions import MessageError
+from potatoq.protocol.envelope import pack, unpack
+
+_COVER = "potatoq_letter"  # a header with the rest of a letter, on a message too large to go inside one
+QUEUE_GONE = "no queue was there to take it"
+QUEUE_FULL = "a full queue refused this message or one sent with it, so it may also be in its queue"
+
+
+def letter_of(arrival: Arrival, reason: str, died_at: float | None) -> DeadLetter:
+    """For a message that the server turned away. Its id must be the same each time it is read."""
+    try:
+        headers = decode(arrival).headers
+    except MessageError:
+        headers = {}
+    task_id, name = (value if isinstance(value := headers.get(key), str) else None for key in ("id", "task"))
+    digest = hashlib.sha256(f"{arrival.key} {task_id} {died_at}".encode(errors="replace") + arrival.body)
+    return DeadLetter(
+        digest.hexdigest()[:32],
+        arrival.key,
+        payload_of(arrival),
+        reason,
+        died_at or time.time(),
+        task_id,
+        name,
+    )
+
+
+def commit_keeping(channel: Channel, tasks: Sequence[Publication]) -> None:
+    """Publish tasks and commit. If a queue turns one away, the rest stands and it becomes a dead letter."""
+    for task in tasks:
+        channel.publish(task)
+    try:
+        channel.commit()
+        reason, strays = (
+            QUEUE_GONE,
+            [each for each in channel.returned if not each.key.startswith("potatoq.")],
+        )
+    except Rejection as error:
+        if not error.commit_was_partial:
+            raise
+        reason = QUEUE_FULL  # the server does not say which
+        strays = [Arrival(0, False, each.exchange, each.key, each.properties, each.body) for each in tasks]
+    channel.returned = [each for each in channel.returned if each.key.startswith("potatoq.")]
+    if strays:
+        declare_shared(channel.link, DEAD, QUORUM)
+        other = channel.link.confirming
+        for stray in strays:
+            other.publish(write_letter(letter_of(stray, reason, time.time())))
+        other.sync()
+
+
+def write_letter(letter: DeadLetter) -> Publication:
+    if len(letter.payload) <= stored.MAX_BYTES:
+        return stored.write(DEAD, letter)
+    cover = msgspec.json.encode(msgspec.structs.replace(letter, payload=b"", reason=letter.reason[:400]))
+    bare = way_back(letter.queue, letter.payload, letter.died_at, 0, **{_COVER: cover.decode()})
+    return Publication("", DEAD, bare.properties, bare.body, True)
+
+
+def read_letter(arrival: Arrival) -> DeadLetter:
+    if letter := stored.read(DEAD, arrival.body, DeadLetter):
+        return letter
+    letter = letter_of(arrival, QUEUE_GONE, due_of(arrival))
+    if _COVER.encode() in arrival.properties:
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            message = unpack(letter.payload)
+            cover = msgspec.json.decode(message.headers.pop(_COVER), type=DeadLetter)
+            return msgspec.structs.replace(cover, payload=pack(message))
+    return letter
+
+
+def forward(channel: Channel, delivery: Delivery, queues: Sequence[QueueSpec]) -> None:
+    """To its queue's own dead-letter exchange, as the server would do had the message been rejected."""
+    arguments = next((dict(queue.arguments) for queue in queues if queue.name == delivery.queue), {})
+    if (exchange := arguments.get("x-dead-letter-exchange")) is None:
+        return
+    with contextlib.suppress(Refusal, MessageError):  # no such exchange, or nothing that could be sent
+        channel.link.confirming.check_exchange(exchange)
+        channel.link.confirming.sync()
+        message = unpack(delivery.payload)
+        route = message.properties.get("delivery_info") or {}
+        key = arguments.get("x-dead-letter-routing-key") or route.get("routing_key") or delivery.queue
+        message.properties |= {"expiration": None, "user_id": None}
+        channel.publish(Publication(exchange, key, encode_properties(message), message.body))
