@@ -3,7 +3,16 @@ import pytest
 from compat_tests.running import copy_programs, differences, observe
 from tests.support.redis import RedisServer
 
-NEED_NO_SERVER = ["application", "declaring", "eagerly", "fixtures", "results", "signatures", "stamps"]
+NEED_NO_SERVER = [
+    "application",
+    "corners",
+    "declaring",
+    "eagerly",
+    "fixtures",
+    "results",
+    "signatures",
+    "stamps",
+]
 
 
 def run_on(product, program, folder, **env):

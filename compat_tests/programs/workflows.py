@@ -8,7 +8,7 @@ from celery.canvas import StampingVisitor
 from celery.contrib.abortable import AbortableAsyncResult, AbortableTask
 from celery.contrib.testing.worker import start_worker
 from celery.exceptions import Ignore
-from observing import family, plain, see, see_better, see_each
+from observing import error_of, family, plain, see, see_better, see_each
 
 app = Celery("proj", broker=os.environ["BROKER_URL"], backend=os.environ["BACKEND_URL"])
 app.conf.update(broker_transport_options={"polling_interval": 0.01}, result_chord_retry_interval=0.05)
@@ -101,11 +101,9 @@ def settle():
 def run(make):
     log.clear()
     result = make().delay()
-    try:
-        value = result.get(timeout=30)
-    except Exception as error:
-        value = type(error)
-    settle()
+    error_of(result.get, timeout=30)
+    settle()  # which of a workflow's errors `get` raises depends on how far it has come
+    value = error_of(result.get, timeout=30) or result.get()
     return type(result).__name__, value, sorted(log, key=repr)
 
 

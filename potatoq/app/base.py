@@ -265,5 +265,8 @@ class Celery(Configuration, TaskCatalog, Storage, PeriodicDeclarations):
         raise ImproperlyConfigured("potatoq does not support message signing (setup_security).")
 
 
+App = Celery
+
+
 def _restore_app(cls: type[Celery], main: str | None, made_with: dict[str, Any]) -> Celery:
     return cls(main, set_as_current=False, **made_with)

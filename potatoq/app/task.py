@@ -279,6 +279,7 @@ class Task(TaskOptions):
 
     def send_event(self, type_: str, retry: bool = True, retry_policy: Any = None, **fields: Any) -> Any:
         request = self.request
+        retry_policy = self.app.either("task_publish_retry_policy", retry_policy)
         with self.app.events.default_dispatcher(hostname=request.hostname) as dispatcher:
             return dispatcher.send(type_, uuid=request.id, retry=retry, retry_policy=retry_policy, **fields)
 

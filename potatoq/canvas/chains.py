@@ -189,7 +189,10 @@ class chain(_chain):
 
     def __new__(cls, *tasks: Any, **kwargs: Any) -> Any:
         if tasks and not kwargs and (len(tasks) > 1 or is_list(tasks[0])):
-            return reduce(or_, tasks if len(tasks) > 1 else tasks[0], _chain())
+            steps = tasks if len(tasks) > 1 else tasks[0]
+            return reduce(
+                or_, (step for step in steps if not isinstance(step, group) or step.tasks), _chain()
+            )
         return super().__new__(cls)
 
 
