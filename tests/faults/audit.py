@@ -4,7 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from potatoq.protocol.envelope import unpack
-from tests.faults.workload import fire_name, run_name
+from tests.faults.workload import name_of
+
+BEFORE_A_CRASH = 5.0  # seconds in which RabbitMQ may not have written an acknowledgement
 
 
 @dataclass
@@ -13,23 +15,26 @@ class Evidence:
     followers: dict = field(default_factory=dict)  # a run -> the run that it sends as it ends
     starts: Counter = field(default_factory=Counter)
     ended: set = field(default_factory=set)
+    first_start: dict = field(default_factory=dict)
+    unconfirmed: set = field(default_factory=set)  # a send to RabbitMQ failed, and may have arrived
     dead: dict = field(default_factory=dict)  # a run -> the reason
     last_fire: int = 0  # that must have been sent
     _read: int = 0
 
     def read(self, ledger, broker):
         letters = broker.dead_letters.page(0, 10**6)
-        self.dead = {_name_of(unpack(letter.payload).headers): letter.reason for letter in letters}
+        self.dead = {name_of(unpack(letter.payload).headers): letter.reason for letter in letters}
         with open(ledger, "rb") as file:
             file.seek(self._read)
             lines = file.read().rpartition(b"\n")[0]
         self._read += len(lines) + bool(lines)
         for line in lines.decode().splitlines():
-            event, name = line.split()
+            event, name, at = line.split()
             if event == "start":
                 self.starts[name] += 1
+                self.first_start.setdefault(name, float(at))
             else:
-                self.ended.add(name)
+                (self.ended if event == "end" else self.unconfirmed).add(name)
 
     def fires(self):
         """All that were due, from the first that was sent."""
@@ -49,6 +54,18 @@ class Evidence:
 
     def doubled(self):
         return sorted(name for name, count in self.starts.items() if count > most_starts(name))
+
+    def beyond_rabbitmq(self, crashes):
+        """The doubles that its stated limits allow: by a repeated send or a crash, and what those send on."""
+
+        def is_allowed(name):
+            at = self.first_start[name]
+            return name in self.unconfirmed or any(
+                down - BEFORE_A_CRASH < at < up + BEFORE_A_CRASH for down, up in crashes
+            )
+
+        allowed = set(filter(is_allowed, self.doubled()))
+        return allowed | (set(map(self.followers.get, allowed)) & set(self.doubled()))
 
     def buried_unstarted(self):
         """Dead letters that never began, and are not marked as of unknown outcome."""
@@ -74,7 +91,3 @@ def most_starts(name):
 
 def is_unknown(reason):
     return "outcome unknown" in reason
-
-
-def _name_of(headers):
-    return fire_name(headers) if "periodic" in headers else run_name(headers["id"], headers.get("retries"))

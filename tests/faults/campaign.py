@@ -25,7 +25,8 @@ class Report:
         fires = len(found.fires())
         lines = [
             f"{self.faults.total()} faults, {len(found.owed()) - fires:,} tasks and {fires:,} fires "
-            f"in {self.seconds:.0f} s; {len(found.dead)} dead letters, {unknown} of unknown outcome"
+            f"in {self.seconds:.0f} s; {len(found.dead)} dead letters, {unknown} of unknown outcome; "
+            f"{len(found.lost())} lost, {len(found.doubled())} doubled"
         ]
         lines += [f"{len(names)} {kind}: {list(names)[:10]}" for kind, names in self.problems.items()]
         return "\n".join(lines)
@@ -119,12 +120,13 @@ class Campaign:
         crashed = [host.folder.name for host in cluster.hosts if host.worker.popen.poll() is not None]
         codes = cluster.stop_workers()
         found = self._read()
+        allowed = found.beyond_rabbitmq(cluster.crashes) if cluster.kind == "amqp" else set()
         unstarted = found.buried_unstarted()
         # A process can die between recording a start and the task's first line, but only once.
         most_unstarted = 3 * sum(self._done[fault.__name__] for fault in faults.OF_PROCESSES)
         problems = {
             "lost": found.lost(),
-            "doubled": found.doubled(),
+            "doubled": sorted(set(found.doubled()) - allowed),
             "with a wrong result": found.wrong_results(cluster.app.backend),
             "given up before they began": unstarted if len(unstarted) > most_unstarted else [],
             "workers ended by themselves": crashed,

@@ -71,6 +71,7 @@ class Cluster(contextlib.ExitStack):
         self.ledger = folder / "ledger"
         self._settings = settings
         self.hosts = []
+        self.crashes = []  # when the server went down and came up
         self.app = self.open_app(None)
         self.producer_proxy = self.new_proxy()
         self.producer = self.open_app(self.producer_proxy)

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import time
 
 from tests.faults.cluster import LEASE, children_of
 
@@ -103,9 +104,11 @@ def lose_producers_replies(cluster, host, random):
 
 
 def restart_server(cluster, host, random):
+    down = time.time()
     cluster.server.kill()
     yield _a_while(random)
     cluster.server.start()
+    cluster.crashes.append((down, time.time()))
 
 
 def fill_memory(cluster, host, random):

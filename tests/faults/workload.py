@@ -1,10 +1,12 @@
 """The project under test. Each task writes its start and its end to a ledger that no fault touches."""
 
+import functools
 import os
 import time
 from datetime import datetime
 
 from potatoq import Celery
+from potatoq.exceptions import StorageError
 
 FIRE_EVERY = 0.25
 
@@ -15,11 +17,14 @@ def build(broker, backend, ledger, **settings):
     app.conf.update({"beat_schedule": {"tick": tick}, "task_ignore_result": True} | settings)
     descriptor = os.open(ledger, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
+    def note(event, name):
+        os.write(descriptor, f"{event} {name} {time.time():.3f}\n".encode())
+
     def work(name, seconds=0):
-        os.write(descriptor, b"start %b\n" % name.encode())
+        note("start", name)
         if seconds:
             time.sleep(seconds)
-        os.write(descriptor, b"end %b\n" % name.encode())
+        note("end", name)
         return name
 
     @app.task(name="once", bind=True, shared=False)
@@ -40,7 +45,31 @@ def build(broker, backend, ledger, **settings):
     def tick(self):
         work(fire_name(self.request.headers))
 
+    if broker.startswith("amqp"):
+        _note_failed_sends(note)
     return app
+
+
+def _note_failed_sends(note):
+    """RabbitMQ cannot tell a repeated send from a new one, so the audit must know which were repeated."""
+    from potatoq.brokers.amqp.sender import Sender
+
+    send = getattr(Sender.send, "__wrapped__", Sender.send)
+
+    @functools.wraps(send)
+    def send_and_note(self, messages):
+        try:
+            send(self, messages)
+        except StorageError:
+            for outgoing in messages:
+                note("unconfirmed", name_of(outgoing.message.headers))
+            raise
+
+    Sender.send = send_and_note
+
+
+def name_of(headers):
+    return fire_name(headers) if "periodic" in headers else run_name(headers["id"], headers.get("retries"))
 
 
 def run_name(task_id, retries):
