@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from potatoq import exceptions
 from potatoq.brokers.ports import Broker
 from potatoq.brokers.ports.bus import Channel, Subscription
-from potatoq.exceptions import StorageError
+from potatoq.exceptions import StorageError, StorageRefused
 from potatoq.protocol import serializers
 from potatoq.protocol.envelope import Message
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("celery.bus")
 
 TRANSIENT = 1
-_RETRY_OPTIONS = ("max_retries", "interval_start", "interval_step", "interval_max")
 
 
 def broker_for(app: Celery, connection: Any, write: bool) -> Broker:
@@ -67,10 +67,16 @@ def operational_errors() -> Iterator[None]:
 
 
 def retrying(call: Callable[[], Any], policy: Mapping[str, Any]) -> Any:
-    from kombu.utils.functional import retry_over_time
-
-    options = {name: policy[name] for name in _RETRY_OPTIONS if name in policy}
-    return retry_over_time(call, StorageError, errback=lambda _, pauses, __: next(pauses), **options)
+    """Call until it succeeds, under a policy of the form of task_publish_retry_policy."""
+    for attempt in itertools.count():
+        try:
+            return call()
+        except StorageError as error:
+            if isinstance(error, StorageRefused) or attempt == policy.get("max_retries"):
+                raise
+        pause = policy.get("interval_start", 0) + attempt * policy.get("interval_step", 0.2)
+        time.sleep(min(pause, policy.get("interval_max", 1)))
+    return None
 
 
 class Listener:

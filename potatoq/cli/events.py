@@ -14,7 +14,9 @@ from potatoq import platforms
 from potatoq.cli.common import pass_app
 from potatoq.events.dumper import evdump
 from potatoq.events.snapshot import evcam
+from potatoq.utils.imports import cwd_in_path, symbol_by_name
 from potatoq.utils.text import printable
+from potatoq.utils.time import rate
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -64,6 +66,7 @@ def events(
         raise click.UsageError("Only a camera can be detached. Name one with --camera.")
     platforms.maybe_drop_privileges(uid, gid)
     if camera and not dump:
+        _check_camera(camera, options["maxrate"])
         daemon = platforms.detached(options["logfile"], options["pidfile"], umask=umask)
         with daemon if detach or short_d else nullcontext():
             evcam(camera, app=app, **options)
@@ -71,6 +74,19 @@ def events(
         evdump(app)
     else:
         _watch(app)
+
+
+def _check_camera(camera: str, maxrate: str | None) -> None:
+    """Before detaching, while there is still a terminal to tell."""
+    try:
+        with cwd_in_path():
+            symbol_by_name(camera)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise click.BadParameter(f"cannot load {camera!r}: {error}", param_hint="--camera") from error
+    try:
+        rate(maxrate)
+    except (ValueError, KeyError):
+        raise click.BadParameter(f"{maxrate!r} is not a rate such as 10/m", param_hint="--maxrate") from None
 
 
 def _watch(app: Celery) -> None:

@@ -9,6 +9,7 @@ import click
 
 from potatoq.cli.common import pass_app
 from potatoq.cli.values import JSON, Moment
+from potatoq.exceptions import QueueNotFound
 from potatoq.utils.text import did_you_mean, printable
 
 if TYPE_CHECKING:
@@ -30,7 +31,15 @@ if TYPE_CHECKING:
 def call(app: Celery, name: str, args: list[Any], kwargs: dict[str, Any], **options: Any) -> None:
     """Send the task NAME, and print its id."""
     given = {option: value for option, value in options.items() if value is not None}
-    click.echo(app.send_task(name, args=args, kwargs=kwargs, **given).id)
+    try:
+        sent = app.send_task(name, args=args, kwargs=kwargs, **given)
+    except Exception as error:
+        from kombu.exceptions import SerializerNotInstalled
+
+        if not isinstance(error, ValueError | QueueNotFound | SerializerNotInstalled):
+            raise
+        raise click.ClickException(printable(str(error.args[0]))) from error
+    click.echo(sent.id)
 
 
 @click.command()

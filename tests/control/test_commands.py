@@ -58,6 +58,10 @@ def test_replies_are_printed_as_celery_prints_them(running, words, printed):
         ("call a --expires nan", 2, "or a number of seconds"),
         ("result 1 -t absent", 1, "There is no task 'absent'"),
         ("purge -f -Q ,", 2, "names nothing"),
+        ("call a --serializer absent", 1, "No encoder installed for absent"),
+        ("call a --countdown nan", 1, "countdown is out of range"),
+        ("events -c absent.Camera", 2, "No module named 'absent'"),
+        ("events -c potatoq.events.snapshot.Polaroid -r often", 2, "not a rate"),
         ("events --detach", 2, "Only a camera"),
     ],
 )

@@ -36,24 +36,27 @@ class Flower:
         return json.loads(self.page(f"api/{path}", urllib.parse.urlencode(fields).encode()))
 
     def call(self, task, *args):
-        body = json.dumps({"args": args, "options": {"queue": "potatoq"}})
+        body = json.dumps({"args": args})
         return json.loads(self.page(f"api/task/async-apply/{task}", body.encode()))["task-id"]
 
     def worker(self):
-        return self.get("workers?refresh=1").get(WORKER, {})
+        return self.get(f"workers?refresh=1&workername={WORKER}").get(WORKER, {})
 
     def task(self, task_id):
         return self.get("tasks").get(task_id, {})
 
 
 @pytest.mark.parametrize(
-    ("fleet", "runs_on"), [("redis", "celery"), ("amqp", "celery"), ("sqlite", "potatoq")], indirect=["fleet"]
+    ("fleet", "runs_on", "scales"),
+    [("redis", "celery", False), ("amqp", "celery", True), ("sqlite", "potatoq", False)],
+    indirect=["fleet"],
 )
-def test_flower_shows_our_worker_and_its_buttons_work(fleet, runs_on):
-    worker = fleet.worker("potatoq", "--autoscale=2,1")
+def test_flower_shows_our_worker_and_its_buttons_work(fleet, runs_on, scales):
+    worker = fleet.worker("potatoq", *["--autoscale=2,1"] * scales, queues="celery")
     flower = Flower(fleet, runs_on)
     worker.wait_for_log("enabled by remote")
     fleet.wait_until(lambda: flower.get("workers?status=1").get(WORKER))
+    fleet.wait_until(lambda: WORKER in flower.get("workers?refresh=1"))
     fleet.wait_until(lambda: {"stats", "conf", "registered", "active_queues"} <= flower.worker().keys())
 
     def finished(task_id, state):
@@ -79,9 +82,12 @@ def test_flower_shows_our_worker_and_its_buttons_work(fleet, runs_on):
     flower.press("task/rate-limit/echo", ratelimit="50/s", workername=WORKER)
     flower.press(f"worker/queue/add-consumer/{WORKER}", queue="extra")
     flower.press(f"worker/queue/cancel-consumer/{WORKER}", queue="extra")
-    flower.press(f"worker/pool/autoscale/{WORKER}", min=2, max=3)
-    flower.press(f"worker/pool/grow/{WORKER}", n=1)
-    flower.press(f"worker/pool/shrink/{WORKER}", n=1)
+    if scales:
+        flower.press(f"worker/pool/autoscale/{WORKER}", min=2, max=3)
+    else:
+        flower.press(f"worker/pool/grow/{WORKER}", n=2)
+        flower.press(f"worker/pool/shrink/{WORKER}", n=1)
+    fleet.wait_until(lambda: len(flower.worker()["stats"]["pool"]["processes"]) == 2)
     flower.press(f"worker/pool/restart/{WORKER}")
     flower.press("task/timeout/noted", soft=0.2, hard=60, workername=WORKER)
     assert "SoftTimeLimitExceeded" in finished(flower.call("noted", "slow", 120), "FAILURE")["exception"]

@@ -45,7 +45,7 @@ def _running(state: CommandState) -> list[dict[str, Any]]:
 
 def _mark_waiting_as_revoked(app: Celery, ids: Iterable[str]) -> None:
     """So that whoever waits for one need not wait until its message is reached."""
-    if not app.backend_cls:
+    if not app.backend_cls or getattr(app.backend, "reply_to", None):  # rpc:// needs the task's message
         return
     try:
         for task_id in ids:
