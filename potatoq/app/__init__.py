@@ -1,20 +1,25 @@
 """The application: its settings, its tasks, and the way to its broker and result store."""
 
+from potatoq import _state
 from potatoq._state import app_or_default, current_call
 from potatoq.app.base import Celery
 from potatoq.app.declaring import shared_task
 from potatoq.app.embedded import Potatoq
 from potatoq.app.task import Task
+from potatoq.local import Proxy
 
 __all__ = [
     "Celery",
     "Potatoq",
     "app_or_default",
     "bugreport",
+    "default_app",
     "pop_current_task",
     "push_current_task",
     "shared_task",
 ]
+
+default_app = Proxy(lambda: _state.default_app or _state.get_current_app())
 
 
 def bugreport(app: Celery | None = None) -> str:
