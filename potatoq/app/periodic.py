@@ -25,6 +25,7 @@ class PeriodicDeclarations:
     def __init__(self) -> None:
         self._declarations: dict[str, Declaration] = {}
         self._declarations_version = 0
+        self._early_rows: dict[str, Any] = {}  # for a `beat_schedule` that is not loaded yet
         self._schedules: Schedules | None = None
 
     @property
@@ -50,11 +51,17 @@ class PeriodicDeclarations:
             "kwargs": call["kwargs"],
             "options": {**call["options"], **opts},
         }
-        table = self._as_app.conf.beat_schedule
+        app = self._as_app
+        table = app.conf.beat_schedule if app.configured else self._early_rows
+        if table is self._early_rows and not table:
+            app.on_after_configure.connect(self._add_early_rows, weak=False)
         name = name or _free_name(repr(call), row, table)
         table[name] = row
         self._declarations_version += 1
         return name
+
+    def _add_early_rows(self, **_: Any) -> None:
+        self._as_app.conf.beat_schedule.update(self._early_rows)
 
     def periodic(self, name: str | None = None, /, **options: Any) -> Callable[[Callable[..., Any]], Task]:
         """Register a task and an entry under one name. Takes the options of both."""

@@ -12,6 +12,7 @@ from potatoq.app.entries.values import setting_seconds
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.brokers.ports.schedules import MAX_CHANGES, Change, View
 from potatoq.exceptions import StorageError, StorageRefused
+from potatoq.fixups.django import release_connections
 from potatoq.scheduler import history, messages
 from potatoq.scheduler import state as states
 from potatoq.scheduler.agenda import Agenda
@@ -75,6 +76,8 @@ class Dispatcher:
             except BaseException:
                 self.agenda.review(keys)
                 raise
+            finally:
+                release_connections()  # the authorizer may have used Django's
 
     def _find_lost_runs(self, view: View) -> None:
         waiting = [(key, state) for key in self._waiting if (state := self._mirror.states.get(key))]

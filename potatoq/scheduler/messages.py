@@ -90,4 +90,6 @@ def _call_of(app: Celery, declared: Declared, entry: Entry) -> Call:
             call = calls.with_edits(call, own, entry)
         return calls.evaluated(call) if entry.local else call
     args, kwargs, options = calls.decode(entry)
+    if not entry.from_code and entry.task in app.tasks:  # its route may be many deploys old
+        return Call(args, kwargs, options)
     return Call(args, kwargs, options | json.loads(entry.route.encode()))

@@ -81,13 +81,20 @@ class Mirror:
             return
         if not states.is_entry_key(key):
             return
+        known = self.states.get(key)
         self.forget(key)
-        if value is not None:
-            self.revisions[key] = record.revision
-            try:
-                self.states[key] = states.decode(value)
-            except states.Unreadable as error:
-                self.unreadable[key] = str(error)
+        if value is None:
+            return
+        self.revisions[key] = record.revision
+        try:
+            state = self.states[key] = states.decode(value)
+        except states.Unreadable as error:
+            self.unreadable[key] = str(error)
+            return
+        if known is not None and known.cursor is not None and state.cursor is not None:
+            state.cursor = max(
+                state.cursor, known.cursor
+            )  # a replica that takes over may lack the last commits
 
     def forget(self, key: str) -> None:
         self.states.pop(key, None)
@@ -105,11 +112,15 @@ class Mirror:
     def notice_loss(self, view: View) -> bool:
         """Whether the store has just been found emptied, or set back to an older copy of itself."""
         is_new = self.generation is not None and self.lost_at is None
-        if is_new and (view.generation != self.generation or view.revision < self.revision):
+        if is_new and (view.generation != self.generation or self._is_set_back(view)):
             self.lost_at = view.now
             return True
         self._intact_at = self._intact_at if self.lost_at is not None else view.now
         return False
+
+    def _is_set_back(self, view: View) -> bool:
+        """A follower in a large fleet may be given a view that is a moment old, so look again."""
+        return view.revision < self.revision and self._claims.store.view().revision < self.revision
 
     def restore(self, view: View, exact: bool) -> None:
         """Put back what the store has lost.

@@ -25,7 +25,9 @@ def new_entry(survey: Survey, name: str, task: str, options: Mapping[str, Any]) 
     if task in survey.mirror.archived_tasks:
         raise ScheduleError(f"the task {task!r} is archived")
     edits.storable(call)
-    entry = states.evolve(entry, route=calls.routed(survey.app, entry, call).get("route", "{}"))
+    entry = states.evolve(
+        entry, from_code=False, route=calls.routed(survey.app, entry, call).get("route", "{}")
+    )
     if problem := survey.facts(entry).problem:
         raise ScheduleError(problem)
     if entry.timetable.next_after(survey.now) is None:

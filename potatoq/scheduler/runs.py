@@ -14,6 +14,7 @@ from potatoq.app.entries import calls, collect
 from potatoq.app.entries.model import Entry, key_of
 from potatoq.brokers.ports.schedules import Note
 from potatoq.exceptions import StorageError
+from potatoq.protocol.task import DEATHS_HEADER
 from potatoq.scheduler import custom, history, messages, old_beat, outcomes, records
 from potatoq.scheduler.claims import Claims, namespace_of
 from potatoq.scheduler.records import Update
@@ -86,8 +87,10 @@ class Runs:
 
     def _is_stale(self, request: Context) -> bool:
         key, deadline = str(_key(request)), _instant(request.get(messages.DEADLINE))
-        if deadline is None or request.retries:
+        if deadline is None or request.retries or request.get(DEATHS_HEADER):
             return False
+        if (eta := _instant(request.eta)) is not None:  # time that it was told to wait does not count
+            deadline += max(0.0, eta - (_instant(request.get(messages.FIRE_TIME)) or eta))
         now, period_ms = self._now(request), request.get(messages.PERIOD)
         if now >= deadline:
             dropping_for = now - self._dropping_since.setdefault(key, now)

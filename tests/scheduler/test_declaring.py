@@ -258,3 +258,15 @@ def test_the_fake_clock_refuses_an_invalid_entry(app):
     app.conf.beat_schedule = {"sum": {"task": "add", "schedule": 5}}
     with pytest.raises(ScheduleError, match=r"Entry 'sum'.*missing a required argument"):
         FakeClock(app, "2030-01-01")
+
+
+def test_a_periodic_task_added_before_the_settings_are_loaded_joins_their_schedule(app):
+    app.add_periodic_task(5, app.signature("ping"), name="early")
+    app.config_from_object({"beat_schedule": {"configured": {"task": "ping", "schedule": 5}}})
+    assert entries(app).keys() == {"early", "configured"}
+
+
+def test_start_up_lists_the_first_entries_and_counts_the_rest(app):
+    app.conf.beat_schedule = {str(number): {"task": "ping", "schedule": 5} for number in range(1200)}
+    lines = startup_lines(app)
+    assert (len(lines), lines[0][:5], lines[-1][:14]) == (203, "1,200", "and 1,000 more")

@@ -14,8 +14,8 @@ EVERY_10 = {"tick": {"schedule": 10}}
 
 
 def test_an_added_entry_fires_on_any_worker_until_it_is_removed(cluster):
-    cluster.start(task_routes={})
-    schedules = cluster.app(task_routes={"add": "sums"}).schedules
+    cluster.start(task_routes={"add": "sums"})
+    schedules = cluster.app(tasks=False).schedules
     status = schedules.add("sum", "add", every="10s", args=[1, 2])
     assert (status.source, status.owner, status.run_as) == ("added", getpass.getuser(), getpass.getuser())
     cluster.run(20)

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from potatoq.protocol.task import DEATHS_HEADER
 from potatoq.scheduler.fires import RUN_LIMIT
 from tests.scheduler.cluster import instant, times
 
@@ -125,11 +126,23 @@ def test_an_expires_option_replaces_the_default_deadline(local_cluster, expires)
         assert 7100 < (datetime.fromisoformat(runs[0].expires) - worker.app.now()).total_seconds() <= 7200
 
 
-def test_a_retry_is_spared(local_cluster):
+def test_an_eta_moves_the_deadline(local_cluster):
+    worker = local_cluster.start({"job": {"schedule": 10, "options": {"eta": "2030-01-07T08:00:40Z"}}})
+    local_cluster.run(10)
+    worker.app.broker.queues.unpark()
+    [run] = local_cluster.sent()
+    local_cluster.now = instant("08:00:49")
+    assert worker.runs.admit(run) is None
+    local_cluster.now = instant("08:00:50")
+    assert worker.runs.admit(run) is not None
+
+
+@pytest.mark.parametrize("header", ["retries", DEATHS_HEADER])
+def test_a_run_that_has_started_before_is_spared(local_cluster, header):
     worker = local_cluster.start({"job": {"schedule": 10}})
     local_cluster.run(30)
     run = local_cluster.sent()[0]
-    run.retries = 1
+    setattr(run, header, 1)
     assert worker.runs.admit(run) is None
 
 

@@ -10,7 +10,10 @@ import pytest
 
 from potatoq import Potatoq, signals
 from potatoq.beat import BeatLazyFunc
+from potatoq.brokers.ports.schedules import Change
 from potatoq.exceptions import StorageError, StorageRefused
+from potatoq.scheduler import dispatch
+from potatoq.scheduler.decision import decide
 from potatoq.schedules import crontab
 from tests.scheduler.cluster import OnClock, instant, names, times
 
@@ -303,3 +306,27 @@ def test_the_state_of_an_undeclared_entry_goes_after_a_month_unless_an_operator_
     cluster.run(2 * 86400)
     assert len(worker.store.changes(0)[1]) == 1
     assert worker.app.schedules.get("paused").state == "paused"
+
+
+@pytest.mark.parametrize("others_write", [False, True])
+def test_a_store_that_is_set_back_to_an_older_copy_repeats_nothing(local_cluster, others_write):
+    worker = local_cluster.start(EVERY_10)
+    local_cluster.run(10)
+    space = worker.store._space
+    older = space.revision, dict(space.records)
+    local_cluster.run(10)
+    space.revision, space.records = older
+    for number in range(2 * others_write):
+        worker.store.commit([Change(f"other:{number}", 0, b"")])
+    local_cluster.run("08:00:30", every=1)
+    assert times(local_cluster.sent()) == ["08:00:10", "08:00:20", "08:00:30"]
+
+
+def test_a_pass_decides_only_about_the_entries_that_are_due(local_cluster, monkeypatch):
+    local_cluster.start(EVERY_10 | {str(number): {"schedule": "@daily"} for number in range(500)})
+    decided = []
+    monkeypatch.setattr(
+        dispatch, "decide", lambda entry, *rest: decided.append(entry.name) or decide(entry, *rest)
+    )
+    local_cluster.run(30, every=0.5)
+    assert decided == ["tick"] * 3

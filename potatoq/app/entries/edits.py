@@ -53,6 +53,10 @@ def _call_fields(app: Celery, entry: Entry, options: Mapping[str, Any]) -> dict[
         {"options"} if "queue" in options else set()
     )
     kept = {name: value for name, value in calls.decode(entry)._asdict().items() if name not in options}
+    if "queue" in options and "options" not in options and entry.local and '"<' in entry.options:
+        raise ScheduleError(
+            "its options hold objects that cannot be stored, so give options along with queue"
+        )
     call = calls.read({**kept, **options})
     fields = {name: "[]" if name == "args" else "{}" for name in named}
     fields.update((name, text) for name, text in storable(call).items() if name in named)

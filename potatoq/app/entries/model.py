@@ -43,6 +43,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     fingerprint: str = ""
     text: str = ""  # the schedule as it was written
     route: str = "{}"  # the send options after routing, for a scheduler that lacks the task
+    from_code: bool = True
     local: bool = False  # JSON cannot hold its call, so only a process that declares it can send it
 
     @property
