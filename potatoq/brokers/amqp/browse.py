@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import sys
+import time
 from collections.abc import Iterator
 
 from potatoq.brokers.amqp.locks import tries
 from potatoq.drivers.amqp.channel import MAX_PREFETCH, Channel
 from potatoq.drivers.amqp.codec import Arrival
 from potatoq.drivers.amqp.link import Link
+
+# A quorum queue answers nothing while it hands out, or takes back, a great many messages.
+SECONDS_PER_MESSAGE = 0.001
 
 
 def count(link: Link, queue: str) -> int:
@@ -21,14 +26,21 @@ def count(link: Link, queue: str) -> int:
 
 
 @contextlib.contextmanager
-def browse(link: Link, queue: str, expiring: bool = False) -> Iterator[tuple[Channel, list[Arrival]]]:
+def browse(
+    link: Link, queue: str, expiring: bool = False, most: int | None = None
+) -> Iterator[tuple[Channel, list[Arrival]]]:
     """Gives a channel with transactions. Readers that meet would each see a part, so both try again."""
+    timeout = link.timeout
     for _ in tries(link, queue):
-        total = count(link, queue)
-        with link.channel().with_transactions() as channel:
-            if (arrivals := _take_all(channel, queue, total, expiring)) is not None:
-                yield channel, arrivals
-                return
+        total = min(count(link, queue), most or sys.maxsize)
+        link.timeout += total * SECONDS_PER_MESSAGE
+        try:
+            with link.channel().with_transactions() as channel:
+                if (arrivals := _take_all(channel, queue, total, expiring)) is not None:
+                    yield channel, arrivals
+                    return
+        finally:
+            link.timeout = timeout
 
 
 def _take_all(channel: Channel, queue: str, total: int, expiring: bool) -> list[Arrival] | None:
@@ -36,6 +48,7 @@ def _take_all(channel: Channel, queue: str, total: int, expiring: bool) -> list[
     starts = range(0, total, MAX_PREFETCH)
     for start in starts:
         channel.consume(queue, inbox, min(total - start, MAX_PREFETCH))
+    heard_at = time.monotonic()
     while starts:
         seen = len(inbox)
         complete = channel.wait(lambda: len(inbox) >= total, 0.25)
@@ -44,6 +57,8 @@ def _take_all(channel: Channel, queue: str, total: int, expiring: bool) -> list[
             return None
         if complete:
             break
-        if len(inbox) == seen and not census.ready:
-            return inbox[:] if expiring else None
+        if len(inbox) > seen or census.ready:
+            heard_at = time.monotonic()
+        elif time.monotonic() - heard_at > 0.25 + (total - seen) * SECONDS_PER_MESSAGE:
+            return inbox[:] if expiring else None  # the rest went between the count and the subscription
     return inbox[:]

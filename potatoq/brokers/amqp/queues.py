@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from potatoq.brokers.amqp import AMQPBroker
 
 _RUNG_NAMES = [rung_name(rung) for rung in range(RUNGS)]
-# Counting by queue means reading the whole ladder, so a long one is read at most a twentieth of the time.
-LONG_LADDER = 1000
+# All queues share the ladder, and reading it holds up its messages. So only the head of each rung is looked
+# at, and a long ladder for at most a twentieth of the time.
+SAMPLE = 1000
+LONG_LADDER = 100
 REST_FACTOR = 20
 UNPARK_BATCH = 1000
 
@@ -51,15 +53,26 @@ class AMQPQueues:
     def depth(self, queue: str) -> Depth:
         with self._server.borrow(fenced=True) as link:
             if (started := time.monotonic()) >= self._recount_at:
-                self._parked = Counter(each.key for _, arrivals in self._rungs(link) for each in arrivals)
+                self._parked = self._count_parked(link)
                 if self._parked.total() > LONG_LADDER:
                     self._recount_at = started + (time.monotonic() - started) * REST_FACTOR
             census = probe(link, queue)
         return Depth(census.ready if census else 0, self._parked[queue])
 
+    def _count_parked(self, link: Link) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for name, total in self._rungs(link).items():
+            with browse(link, name, expiring=True, most=SAMPLE) as (_, arrivals):
+                scale = total / SAMPLE if len(arrivals) == SAMPLE else 1
+                for queue, seen in Counter(each.key for each in arrivals).items():
+                    counts[queue] += round(seen * scale)
+        return counts
+
     def parked(self, queue: str, limit: int) -> list[tuple[float, bytes]]:
         with self._server.borrow(fenced=True) as link:
-            found = [each for _, arrivals in self._rungs(link) for each in arrivals if each.key == queue]
+            found = [
+                each for _, arrivals in self._read(link, SAMPLE) for each in arrivals if each.key == queue
+            ]
         soonest = heapq.nsmallest(
             limit, ((due_of(each) or 0.0, each) for each in found), lambda pair: pair[0]
         )
@@ -68,7 +81,7 @@ class AMQPQueues:
     def purge(self, queue: str) -> int:
         count = 0
         with self._server.borrow(fenced=True) as link:
-            for channel, arrivals in self._rungs(link):
+            for channel, arrivals in self._read(link):
                 channel.ack(tags := [each.tag for each in arrivals if each.key == queue])
                 channel.commit()
                 count += len(tags)
@@ -77,7 +90,7 @@ class AMQPQueues:
     def unpark(self) -> int:
         count = 0
         with self._server.borrow(fenced=True) as link:
-            for channel, arrivals in self._rungs(link):
+            for channel, arrivals in self._read(link):
                 for start in range(0, len(arrivals), UNPARK_BATCH):
                     batch = arrivals[start : start + UNPARK_BATCH]
                     channel.ack([each.tag for each in batch])
@@ -87,11 +100,14 @@ class AMQPQueues:
                 count += len(arrivals)
         return count
 
-    def _rungs(self, link: Link) -> Iterator[tuple[Channel, list[Arrival]]]:
-        """From the top, which is the way that messages move."""
-        self._recount_at = 0.0
+    def _rungs(self, link: Link) -> dict[str, int]:
+        """Those that have messages, from the top, which is the way that messages move."""
         listed = set(self._broker.roster.queues(link))
-        for name in reversed(_RUNG_NAMES):
-            if name in listed and (census := probe(link, name)) and any(census):
-                with browse(link, name, expiring=True) as found:
-                    yield found
+        censuses = {name: probe(link, name) for name in reversed(_RUNG_NAMES) if name in listed}
+        return {name: census.ready for name, census in censuses.items() if census and any(census)}
+
+    def _read(self, link: Link, most: int | None = None) -> Iterator[tuple[Channel, list[Arrival]]]:
+        self._recount_at = 0.0
+        for name in self._rungs(link):
+            with browse(link, name, expiring=True, most=most) as found:
+                yield found

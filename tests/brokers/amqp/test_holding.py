@@ -6,7 +6,7 @@ import time
 import msgspec
 import pytest
 
-from potatoq.brokers.amqp import dead_letters, stored
+from potatoq.brokers.amqp import dead_letters, queues, stored
 from potatoq.brokers.amqp.intake import MAX_RETURNS
 from potatoq.brokers.ports.queues import Outgoing, QueueSpec, Requeue, Settlement
 from potatoq.exceptions import StorageError
@@ -166,3 +166,15 @@ def test_going_through_many_letters_reads_them_once(bench, broker, monkeypatch):
     assert len(readings) == 1
     assert bench.open(connect_timeout=30).dead_letters.count() == 5
     assert values(take(bench.consumer(), 15)) == list(range(15))
+
+
+def test_a_long_ladder_is_counted_from_a_sample_and_purged_whole(bench, broker, monkeypatch):
+    monkeypatch.setattr(queues, "SAMPLE", 10)
+    for name in "a", "b":
+        bench.send(*range(20), queue=name)
+    consumer = bench.consumer(queues=["a", "b"])
+    in_turn = sorted(take(consumer, 40), key=lambda each: values([each]))
+    settle(consumer, requeued=[Requeue(each, due=broker.now() + 5000) for each in in_turn])
+    assert [broker.queues.depth(name).parked for name in "ab"] == [20, 20]
+    assert broker.queues.purge("a") == 20
+    assert [broker.queues.depth(name).parked for name in "ab"] == [0, 20]
