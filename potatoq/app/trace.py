@@ -195,12 +195,12 @@ class Tracer:
         elif isinstance(error, Reject):
             outcome.state = REJECTED
             self._log(logging.WARNING, LOG_REJECTED, request, exc=repr(error))
-        elif isinstance(error, Retry):
-            outcome.state = RETRY
-            self._retried(request, error, outcome)
         elif self.propagate:
             self._postrun(request, None, None)
             raise error
+        elif isinstance(error, Retry):
+            outcome.state = RETRY
+            self._retried(request, error, outcome)
         else:
             self._failed(request, error, outcome)
         self._end(request, outcome)

@@ -26,9 +26,16 @@ _DEATH_AT, _LOG_AT = 24, 256
 _ENTRY = struct.Struct("QI")  # seq, length of the result
 _SUFFIX = ".journal1"
 
-# Opening a file again would drop this process's lock on it.
-_own: set[Path] = set()
-os.register_at_fork(after_in_child=_own.clear)
+_open: set[Journal] = set()
+
+
+def _let_go() -> None:
+    """A process that a task forks would share the lock, and keep it after the owner's death."""
+    for journal in list(_open):
+        journal.close(keep=True)
+
+
+os.register_at_fork(after_in_child=_let_go)
 
 
 class Death(msgspec.Struct):
@@ -63,17 +70,17 @@ class Journal:
 
     def __init__(self, folder: Path, holder_id: str) -> None:
         self._path = path_of(folder, holder_id)
-        _own.add(self._path)
         folder.mkdir(mode=0o700, exist_ok=True)
         unready = self._path.with_suffix(".new")
         self._fd = os.open(unready, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        fcntl.lockf(self._fd, fcntl.LOCK_EX)
+        fcntl.flock(self._fd, fcntl.LOCK_EX)
         # Written out in full: on a full disk, a hole in the file would end the process with SIGBUS.
         with open(self._fd, "wb", closefd=False) as file:
             file.write(_stamp().ljust(_SIZE, b"\0"))
         self._map = mmap.mmap(self._fd, _SIZE)
         self._begin = self.end = _LOG_AT
         unready.rename(self._path)
+        _open.add(self)
         self.start = functools.partial(_STARTED.pack_into, self._map, _STARTED_AT)
 
     def has_room_for(self, result: bytes) -> bool:
@@ -102,7 +109,7 @@ class Journal:
             self._path.unlink(missing_ok=True)
         self._map.close()
         os.close(self._fd)
-        _own.discard(self._path)
+        _open.discard(self)
 
 
 def note_death(folder: Path, holder_id: str, death: Death) -> None:
@@ -114,19 +121,17 @@ def note_death(folder: Path, holder_id: str, death: Death) -> None:
 def orphans(folder: Path) -> Iterator[str]:
     """The holders whose process has ended."""
     for path in folder.glob(f"*{_SUFFIX}"):
-        if path in _own:
-            continue
         try:
             with path.open("rb") as file:
-                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except (FileNotFoundError, BlockingIOError, PermissionError):
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (FileNotFoundError, BlockingIOError):
             continue
         yield path.stem
 
 
 def read(folder: Path, holder_id: str) -> Record | None:
     path = path_of(folder, holder_id)
-    if path in _own or path.parent != folder:
+    if path.parent != folder:
         return None
     try:
         data = path.read_bytes()

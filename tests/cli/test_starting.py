@@ -26,7 +26,7 @@ def test_an_app_is_found_however_it_is_named(tmp_path, name):
     assert "restock" in potatoq(tmp_path, "schedule", "-A", name).stdout
 
 
-ENTRY = "app.conf.beat_schedule = {'x': {'task': 't', 'schedule': '0 25 * * *'}}"
+ENTRY = "app.periodic('x', cron='0 25 * * *')(lambda: 1)"
 MISTAKES = {
     "module": (["-A", "shpo", "worker"], "", "no module 'shpo'"),
     "attribute": (["-A", "shop:ap", "worker"], "", "has no 'ap'. Did you mean 'app'?"),

@@ -6,12 +6,6 @@ from hypothesis import strategies as st
 from potatoq.worker import journal
 
 
-def as_another_process(folder):
-    """A process must not open its own journal twice, so it reads a copy."""
-    journal.path_of(folder, "copy").write_bytes(journal.path_of(folder, "own").read_bytes())
-    return journal.read(folder, "copy")
-
-
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.binary(max_size=300) | st.sampled_from(["send", "confirm"]), max_size=60))
 def test_the_journal_holds_exactly_what_is_finished_and_not_yet_settled(tmp_path_factory, steps):
@@ -28,7 +22,7 @@ def test_the_journal_holds_exactly_what_is_finished_and_not_yet_settled(tmp_path
             own.finish(seq, step)
             unsettled[seq] = step
 
-    assert as_another_process(folder) == journal.Record(len(steps), unsettled)
+    assert journal.read(folder, "own") == journal.Record(len(steps), unsettled)
     own.close(keep=False)
 
 
@@ -40,11 +34,12 @@ def test_a_journal_is_an_orphan_only_once_its_process_has_ended(tmp_path):
         os.read(leave, 1)
         os._exit(0)
     os.read(ready, 1)
-    assert list(journal.orphans(tmp_path)) == []
+    while_alive = list(journal.orphans(tmp_path))
 
     os.write(say_leave, b"!")
     os.waitpid(pid, 0)
 
+    assert while_alive == []
     assert list(journal.orphans(tmp_path)) == ["child"]
     assert journal.read(tmp_path, "child").started == 7
 
