@@ -161,3 +161,16 @@ def test_a_worker_answers_again_after_the_broker_restarts(make_project, redis_se
         events.clear()
         project.wait_until(lambda: project.app.control.ping(timeout=0.5))
         event_of(events, "worker-heartbeat")
+
+
+@pytest.mark.parametrize("pool", ["solo", "threads", "gevent"])
+def test_other_pools_answer_while_busy_and_terminate(make_project, sqlite_url, pool):
+    source = TASKS + "@app.task\ndef doze():\n    record('nap', 0)\n    while True: time.sleep(0.05)\n"
+    project = make_project(sqlite_url, source)
+    project.worker("-P", pool, "-n", "w@h")
+    stuck = start_nap(project, project.module.doze.s())
+    assert [request["id"] for request in ask(project.app).active()["w@h"]] == [stuck.id]
+    stuck.revoke(terminate=True)
+    with pytest.raises(TaskRevokedError):
+        stuck.get(timeout=30)
+    assert project.module.add.delay(1, 1).get(timeout=30) == 2
