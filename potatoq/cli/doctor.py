@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import textwrap
 from collections import Counter
 from pathlib import Path
@@ -24,6 +25,8 @@ def doctor(ctx: click.Context, folder: Path, as_json: bool, strict: bool) -> Non
 
     It reads the files in FOLDER, the app's settings and schedule, and the broker.
     """
+    if not (ctx.obj.app_name or ctx.obj._app or os.environ.get("DJANGO_SETTINGS_MODULE")):
+        raise click.UsageError("Name the project's app, as in `potatoq -A proj doctor`.")
     findings = examine(lambda: ctx.obj.app, folder)
     if as_json:
         print_json([finding._asdict() for finding in findings])

@@ -56,6 +56,11 @@ class AliasFinder:
             numbers = module.version_info_t(*map(int, CELERY_VERSION.split(".")))
             vars(module).update(__version__=CELERY_VERSION, VERSION=numbers, version_info=numbers)
 
+    def get_code(self, name: str) -> Any:
+        """For `python -m celery`."""
+        spec: Any = find_spec(str(our_name(name)))
+        return spec.loader.get_code(spec.name)
+
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
         """Answers `importlib.metadata.version("celery")`, which add-ons ask before they turn on."""
         if (getattr(context, "name", None) or "").lower() == "celery":

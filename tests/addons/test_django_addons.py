@@ -117,7 +117,8 @@ def test_a_one_off_row_is_not_sent_again_if_its_leader_dies_before_saving(make_s
         PeriodicTask.objects.create(name="once", clocked=now, one_off=True, **call)
     """)
     assert site.start("beat").popen.wait(60) == -9
-    site.worker()
+    site.start("beat", "-S", "django")
+    site.worker("--no-scheduler")
     is_off = "from django_celery_beat.models import *\nprint(PeriodicTask.objects.get(name='once').enabled)"
     site.wait_until(lambda: site.shell(is_off) == "False")
     assert (

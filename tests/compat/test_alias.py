@@ -16,7 +16,7 @@ SURFACE = {
     "celery": "registry Celery Task shared_task current_app current_task group signals states "
     "bootsteps chain uuid chord schedules exceptions beat platforms __version__",
     "celery._state": "get_current_app get_current_task",
-    "celery.app": "app_or_default",
+    "celery.app": "app_or_default default_app backends",
     "celery.app.log": "TaskFormatter Logging",
     "celery.app.registry": "TaskRegistry",
     "celery.app.task": "Task Context",
@@ -131,6 +131,10 @@ def test_run_reaches_grandchildren_and_keeps_the_status_and_the_sitecustomize(tm
     command = f"{sys.executable} -c 'import celery; print(celery.__name__)'; exit 7"
     done = run(*RUN, "sh", "-c", command, check=False, env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert (done.returncode, done.stdout.split()[-2:]) == (7, ["customized", "potatoq"])
+
+
+def test_run_turns_celerys_own_command_into_potatoqs():
+    assert "doctor" in run(*RUN, sys.executable, "-m", "celery", "--help").stdout
 
 
 def test_run_names_a_program_that_does_not_exist():

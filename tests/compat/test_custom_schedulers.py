@@ -141,6 +141,7 @@ def test_a_failing_entry_is_logged_once_and_a_paused_one_is_not_sent(make_projec
 def test_beat_with_a_scheduler_class_takes_the_entries_from_the_workers(make_project, sqlite_url):
     project = make_project(sqlite_url, CUSTOM_CLASS)
     beat = project.start("beat", "-S", f"{project.module_name}:Tenants")
+    project.wait_until(lambda: project.app.broker.queues.depth("celery").ready >= 3)
     project.worker()
     wait_for_more(project, "plain", 4)
     assert {each[2] for each in project.records() if each[0] == "tenant"} == {beat.pid}
