@@ -189,7 +189,9 @@ class chain(_chain):
 
     def __new__(cls, *tasks: Any, **kwargs: Any) -> Any:
         if tasks and not kwargs and (len(tasks) > 1 or is_list(tasks[0])):
-            steps = tasks if len(tasks) > 1 else tasks[0]
+            steps = as_signatures(tasks if len(tasks) > 1 else tasks[0], None)
+            if steps and not any(isinstance(step, Composite) for step in steps):  # nothing to merge
+                return _chain()._like([step.clone() for step in steps[:-1]], steps[-1])
             return reduce(
                 or_, (step for step in steps if not isinstance(step, group) or step.tasks), _chain()
             )
