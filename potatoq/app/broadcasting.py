@@ -66,10 +66,15 @@ def operational_errors() -> Iterator[None]:
         raise exceptions.OperationalError(str(error)) from error
 
 
-def retrying(call: Callable[[], Any], policy: Mapping[str, Any]) -> Any:
-    """Call until it succeeds, under a policy of the form of task_publish_retry_policy."""
+def retrying(call: Callable[[], Any], policy: Mapping[str, Any], failed: StorageError | None = None) -> Any:
+    """Call until it succeeds, under a policy of the form of task_publish_retry_policy.
+
+    `failed` is the error of a first try that the caller has already made.
+    """
     for attempt in itertools.count():
         try:
+            if failed and not attempt:
+                raise failed
             return call()
         except StorageError as error:
             if isinstance(error, StorageRefused) or attempt == policy.get("max_retries"):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from potatoq import exceptions
+from potatoq.app.broadcasting import retrying
 from potatoq.brokers.ports.queues import Outgoing
-from potatoq.exceptions import StorageError, StorageRefused
+from potatoq.exceptions import StorageError
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -110,20 +109,11 @@ class Outbox:
         return {**self._app.conf.task_publish_retry_policy, **(options.get("retry_policy") or {})}
 
     def _retry(self, send: Callable[[], None], error: StorageError, options: dict[str, Any]) -> None:
-        policy = self.retry_policy(options)
-        limit = policy.get("max_retries") if self.retries(options) else 0
-        for attempt in itertools.count() if limit is None else range(limit):
-            if isinstance(error, StorageRefused):
-                break
-            pause = policy.get("interval_start", 0) + attempt * policy.get("interval_step", 0.2)
-            time.sleep(min(pause, policy.get("interval_max", 1)))
-            try:
-                send()
-                return
-            except StorageError as again:
-                error = again
-        hint = "" if self._app.has_chosen_broker else f" {NO_BROKER_HINT}"
-        raise exceptions.OperationalError(f"{error}{hint}") from error
+        try:
+            retrying(send, self.retry_policy(options) if self.retries(options) else {"max_retries": 0}, error)
+        except StorageError as last:
+            hint = "" if self._app.has_chosen_broker else f" {NO_BROKER_HINT}"
+            raise exceptions.OperationalError(f"{last}{hint}") from last
 
 
 @contextmanager
