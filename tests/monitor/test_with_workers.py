@@ -112,9 +112,10 @@ def test_a_stalled_fetch_loop_fails_the_probe(make_project, redis_url):
 def test_a_stalled_schedule_loop_fails_the_probe(make_project, sqlite_url):
     source = """
         from potatoq.signals import before_task_publish
-        before_task_publish.connect(lambda **_: time.sleep(600), weak=False)
+        if os.environ.get("STALLS"):  # signals are global, and the test's process imports this too
+            before_task_publish.connect(lambda **_: time.sleep(600), weak=False)
         app.task(name="tick")(lambda: None)
     """
     project = make_project(sqlite_url, source, beat_schedule={"tick": {"task": "tick", "schedule": 1}})
-    project.worker()
+    project.worker(env={"STALLS": "1"})
     project.wait_until(lambda: "schedule loop" in problems(project))
