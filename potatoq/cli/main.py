@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from potatoq import compat, exceptions, signals
+from potatoq import compat, signals
 from potatoq._version import __version__
 from potatoq.cli.common import Invocation
 from potatoq.cli.green import patch_for_pool
 from potatoq.utils.imports import symbol_by_name
-from potatoq.utils.text import did_you_mean, printable
+from potatoq.utils.text import did_you_mean
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
@@ -46,14 +46,6 @@ COMMANDS = {
 }
 
 _NEED_NO_APP = ("run", "multi")
-_CLEAR_ERRORS = (
-    exceptions.DeadLetterError,
-    exceptions.ImproperlyConfigured,
-    exceptions.MessageError,
-    exceptions.ScheduleError,
-    exceptions.SecurityError,
-    exceptions.StorageError,
-)
 
 
 class _Commands(click.Group):
@@ -86,12 +78,11 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Exception as error:
-            is_kombus = type(error).__name__ == "OperationalError" and isinstance(
-                error, exceptions.OperationalError
-            )
-            if not (is_kombus or isinstance(error, _CLEAR_ERRORS) or type(error).__name__ == "LockFailed"):
+            from potatoq.cli.errors import one_line
+
+            if (line := one_line(error)) is None:
                 raise
-            raise click.ClickException(printable(" ".join(str(error).split()))) from error
+            raise click.ClickException(line) from error
 
 
 def _load_command(name: str) -> click.Command | None:
@@ -153,6 +144,10 @@ def potatoq(ctx: click.Context, /, **options: Any) -> None:
 
 def _add_user_options(command: click.Command, name: str, app: Celery) -> None:
     """Those in `app.user_options`. Preload options go to their signal, and not to the command."""
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            _add_user_options(subcommand, name, app)
+        return
     preload, run_command = list(app.user_options.get("preload", ())), command.callback
     extra = [each for each in (*app.user_options.get(name, ()), *preload) if each not in command.params]
     command.params += extra

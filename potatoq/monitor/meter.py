@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import posix  # eventlet makes os.read and os.write wait, even on a descriptor that should not
 import threading
 import time
 from bisect import bisect_left
@@ -59,7 +60,7 @@ class Meter:
             for pending in self._counts, self._waits:
                 for name in list(pending):
                     shown = name[:_LONGEST_NAME].encode(errors="replace").decode()
-                    os.write(self._inlet, msgspec.json.encode((shown, pending[name])) + b"\n")
+                    posix.write(self._inlet, msgspec.json.encode((shown, pending[name])) + b"\n")
                     del pending[name]
 
     def report(self) -> dict[str, Any]:
@@ -87,7 +88,7 @@ class Meter:
 
     def _read(self) -> bytes:
         try:
-            return os.read(self._outlet, 1 << 20)  # more than a pipe holds, so no line is cut
+            return posix.read(self._outlet, 1 << 20)  # more than a pipe holds, so no line is cut
         except BlockingIOError:
             return b""
 

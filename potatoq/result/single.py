@@ -125,6 +125,12 @@ class AsyncResult(ResultBase):
         meta = self._get_task_meta()
         value = meta["result"]
         if propagate and meta["status"] in states.PROPAGATE_STATES:
+            if (
+                self.app.conf.task_remote_tracebacks
+                and meta.get("traceback")
+                and isinstance(value, BaseException)
+            ):
+                value.__notes__ = [f"In the worker:\n{meta['traceback'].rstrip()}"]
             self.throw(value)
         if callback is not None:
             callback(self.id, value)

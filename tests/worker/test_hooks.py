@@ -1,9 +1,9 @@
 def test_a_worker_sends_its_signals_in_celerys_order(project_with):
     project = project_with(
         """
-        NAMES = '''import_modules celeryd_init worker_init celeryd_after_setup worker_process_init worker_ready
-            task_received task_prerun task_success task_postrun worker_shutting_down worker_process_shutdown
-            worker_shutdown'''.split()
+        NAMES = '''import_modules celeryd_init worker_init celeryd_after_setup worker_process_init
+            worker_ready task_received task_prerun task_success task_postrun worker_shutting_down
+            worker_process_shutdown worker_shutdown'''.split()
         for name in NAMES:
             getattr(signals, name).connect(lambda name=name, **_: record(name), weak=False)
         """

@@ -29,11 +29,10 @@ def test_countdown_expiry_retry_and_queues_work_on_every_broker(project_with, br
         broker=broker_url,
     )
     tasks = project.module
-    stale = tasks.add.apply_async([1, 1], expires=datetime.now(UTC) + timedelta(seconds=0.2), countdown=0.1)
     elsewhere = tasks.add.apply_async([2, 2], queue="other")
-    time.sleep(0.2)
     project.worker("-Q", "celery, extra")
 
+    stale = tasks.add.apply_async([1, 1], expires=datetime.now(UTC) + timedelta(seconds=2), countdown=2.1)
     due = time.time() + 1
     assert tasks.clock.apply_async(countdown=1).get(30) >= due
     assert tasks.stubborn.delay().get(30) == 2
@@ -193,3 +192,12 @@ def test_json_logs_name_the_task(project_with):
 
     entries = [json.loads(line) for line in worker.log().splitlines()]
     assert [entry["task_name"] for entry in entries if entry.get("task_id") == result.id] == ["add", "add"]
+
+
+def test_remote_tracebacks_show_where_the_task_raised(project_with):
+    project = project_with(task_remote_tracebacks=True)
+    project.worker()
+
+    with pytest.raises(TypeError) as raised:
+        project.module.add.delay(1, "2").get(30)
+    assert "return a + b" in raised.value.__notes__[0]
