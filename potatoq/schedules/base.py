@@ -103,7 +103,11 @@ class schedule(BaseSchedule):
 
     def is_due(self, last_run_at: datetime) -> schedstate:
         wait = self.remaining_estimate(self.maybe_make_aware(last_run_at)).total_seconds()
-        return schedstate(False, wait) if wait > 0 else schedstate(True, self.seconds)
+        if wait > 0:
+            return schedstate(False, wait)
+        return schedstate(
+            True, self.remaining_estimate(self.now()).total_seconds() if self.relative else self.seconds
+        )
 
     def __eq__(self, other: object) -> bool:
         return bool(self.run_every == (other.run_every if isinstance(other, schedule) else other))

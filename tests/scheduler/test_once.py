@@ -330,3 +330,10 @@ def test_a_pass_decides_only_about_the_entries_that_are_due(local_cluster, monke
     )
     local_cluster.run(30, every=0.5)
     assert decided == ["tick"] * 3
+
+
+def test_the_leader_sleeps_until_the_next_fire_but_looks_for_changes_twice_a_second(local_cluster):
+    scheduler = local_cluster.start(EVERY_10).scheduler
+    assert scheduler.step() <= 0.5
+    local_cluster.now = instant("08:00:09.9")
+    assert scheduler.step() <= 0.1

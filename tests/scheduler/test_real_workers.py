@@ -25,18 +25,18 @@ def test_runs_never_overlap_and_go_on_after_the_running_worker_is_killed(make_pr
         @app.periodic("slow", every=1, overlap=False)
         def slow():
             record("start", os.getpgrp())
-            time.sleep(3)
+            is_second = len(open("records.jsonl").readlines()) == 3
+            time.sleep(600 if is_second else 3)
             record("end", os.getpgrp())
     """
-    project = make_project(broker_url, source, worker_lost_after=6)
+    project = make_project(broker_url, source, worker_lost_after=9)
     workers = {worker.pid: worker for worker in [project.worker(wait=False) for _ in range(2)]}
     doomed = project.wait_for_records(3)[2][1]
     workers[doomed].kill()
-    seen = len(project.records())
     assert project.app.broker.queues.depth("celery").ready <= 1
-    records = project.wait_for_records(seen + 1, timeout=90)
-    assert [kind for kind, _ in records[:seen]] == (["start", "end"] * seen)[:seen]
-    assert records[seen] == ["start", *(workers.keys() - {doomed})]
+    records = project.wait_for_records(4, timeout=90)
+    assert [kind for kind, _ in records[:3]] == ["start", "end", "start"]
+    assert records[3] == ["start", *(workers.keys() - {doomed})]
 
 
 def test_beat_schedules_for_workers_that_do_not_and_an_operator_is_obeyed(make_project, redis_url):

@@ -109,5 +109,6 @@ def brute_force(rule, zone, dst, first, last, both_days):
     counted = {"first"}
     if dst == "shift":
         counted.add("repeated" if rule.any_hour else "jumped")
-    clock = watch_clock(zone, first, last)
+    clock = watch_clock(zone, first - 4 * 3600, last)  # the window may open on another change
+    clock = [reading for reading in clock if reading[0] >= first]
     return sorted({at for at, wall, how in clock if how in counted and rule.matches(wall, both_days)})
