@@ -1,4 +1,4 @@
-"""Each page's ```python blocks run, in order, as one script. Fragments are fenced as ```py, and must parse."""
+"""Each page's ```python blocks run, in order, as one script. Fragments, fenced as ```py, must parse."""
 
 import ast
 import re
@@ -19,14 +19,18 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda p: p.name)
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda p: p.name
+    )
 
 
 @pages_with("python")
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
 
-    outcome = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    outcome = subprocess.run(
+        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
 
     assert outcome.returncode == 0, outcome.stderr
 
