@@ -18,14 +18,16 @@ BROKERS = ("sqlite", "redis", "postgres", "amqp")
 @click.option("--faults", "count", default=250, help="On each broker.")
 @click.option("--tasks", default=250_000, help="On each broker.")
 @click.option("--only", multiple=True, help="The name of a function in faults.py.")
+@click.option("--without", multiple=True, help="Likewise.")
 @click.option("--seed", default=1)
-def main(brokers, count, tasks, only, seed):
+def main(brokers, count, tasks, only, without, seed):
     """Inflict faults on a loaded cluster, and account for every task and every fire."""
     failed = False
     for kind in brokers:
         folder = Path(tempfile.mkdtemp(prefix=f"potatoq-faults-{kind}-"))
         with own_server(kind, folder) as (url, server), Cluster(folder, url, server) as cluster:
             kinds = [getattr(faults, name) for name in only] or faults.possible_on(cluster)
+            kinds = [each for each in kinds if each.__name__ not in without]
             report = Campaign(cluster, seed).run(kinds, count, tasks)
         click.echo(f"{kind}: {report}")
         if report.problems:

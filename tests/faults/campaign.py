@@ -26,7 +26,8 @@ class Report:
         lines = [
             f"{self.faults.total()} faults, {len(found.owed()) - fires:,} tasks and {fires:,} fires "
             f"in {self.seconds:.0f} s; {len(found.dead)} dead letters, {unknown} of unknown outcome; "
-            f"{len(found.lost())} lost, {len(found.doubled())} doubled"
+            f"{len(found.lost())} lost, {len(found.doubled())} doubled, "
+            f"{len(found.unconfirmed.intersection(found.doubled()))} of them by a repeated send"
         ]
         lines += [f"{len(names)} {kind}: {list(names)[:10]}" for kind, names in self.problems.items()]
         return "\n".join(lines)
@@ -46,6 +47,8 @@ class Campaign:
         """Inflict `count` faults, each of `kinds` as often as the others, during `tasks` tasks."""
         began, cluster = time.monotonic(), self.cluster
         wait_until(lambda: self._read().starts, 90, cluster.logs)
+        if cluster.kind == "amqp" and faults.restart_server in kinds:
+            self._age_quorum_queues()
         self._load.start()
         deck = []
         for number in range(count):
@@ -64,6 +67,14 @@ class Campaign:
         self.evidence.last_fire = int(time.time() / FIRE_EVERY)
         self._recover(patience)
         return Report(self._done, self.evidence, self._judge(), time.monotonic() - began)
+
+    def _age_quorum_queues(self):
+        """RabbitMQ never elects a leader for one that it made just before a crash."""
+        app = self.cluster.app
+        app.broker.limits.reserve("any", 1)
+        app.broker.revocations.add(["any"], 1)
+        app.tasks["once"].apply_async(task_id="first", countdown=6.4)
+        wait_until(lambda: "first" in self._read().ended, 90, self.cluster.logs)
 
     def _inflict(self, fault):
         shared = fault in faults.OF_THE_SERVER or fault is faults.lose_producers_replies

@@ -29,6 +29,8 @@ class RedisServer:
         self.client = redis.Redis(unix_socket_path=self.socket, password=password, retry=None, protocol=2)
         self._options = ["--bind", "127.0.0.1", "--port", str(self.port), "--unixsocket", self.socket]
         self._options += ["--save", "", "--appendonly", "yes" if durable else "no"]
+        # A killed process's writes are in the system's cache. The default would postpone them during a sync.
+        self._options += ["--appendfsync", "no"]
         self._options += ["--repl-diskless-sync-delay", "0", *map(str, options)]
         self._options += ["--requirepass", password] if password else []
         (folder / "redis.conf").touch()
