@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -15,13 +15,17 @@ from potatoq.brokers.amqp.topology import DEAD, QUORUM, declare_shared
 from potatoq.brokers.ports.queues import DeadLetter, Delivery, QueueSpec
 from potatoq.drivers.amqp.channel import Channel
 from potatoq.drivers.amqp.codec import Arrival, Publication, decode, encode_properties
-from potatoq.drivers.amqp.errors import Refusal, Rejection
+from potatoq.drivers.amqp.errors import Refusal, Rejection, Unanswered
+from potatoq.drivers.amqp.link import Link
 from potatoq.exceptions import MessageError
 from potatoq.protocol.envelope import pack, unpack
 
 _COVER = "potatoq_letter"  # a header with the rest of a letter, on a message too large to go inside one
 QUEUE_GONE = "no queue was there to take it"
 QUEUE_FULL = "a full queue refused this message or one sent with it, so it may also be in its queue"
+QUEUE_SILENT = "a queue did not confirm this message or one sent with it, so it may also be in its queue"
+# A quorum queue with no leader takes nothing, and what waits for it is lost if the connection closes.
+ELECTION_SECONDS = 60.0
 
 
 def letter_of(arrival: Arrival, reason: str, died_at: float | None) -> DeadLetter:
@@ -44,27 +48,32 @@ def letter_of(arrival: Arrival, reason: str, died_at: float | None) -> DeadLette
 
 
 def commit_keeping(channel: Channel, tasks: Sequence[Publication]) -> None:
-    """Publish tasks and commit. If a queue turns one away, the rest stands and it becomes a dead letter."""
+    """Publish tasks and commit. The rest of a commit stands if a queue fails to take one, so that is kept."""
     for task in tasks:
         channel.publish(task)
+    # The server does not say which of them a queue failed to take.
+    everything = (Arrival(0, False, each.exchange, each.key, each.properties, each.body) for each in tasks)
     try:
-        channel.commit()
-        reason, strays = (
-            QUEUE_GONE,
-            [each for each in channel.returned if not each.key.startswith("potatoq.")],
-        )
+        channel.commit(ELECTION_SECONDS if tasks else 0)
     except Rejection as error:
         if not error.commit_was_partial:
             raise
-        reason = QUEUE_FULL  # the server does not say which
-        strays = [Arrival(0, False, each.exchange, each.key, each.properties, each.body) for each in tasks]
-    channel.returned = [each for each in channel.returned if each.key.startswith("potatoq.")]
-    if strays:
-        declare_shared(channel.link, DEAD, QUORUM)
-        other = channel.link.confirming
-        for stray in strays:
-            other.publish(write_letter(letter_of(stray, reason, time.time())))
-        other.sync()
+        _bury(channel.link, everything, QUEUE_FULL)
+    except Unanswered as error:
+        _bury(channel.link, everything, QUEUE_SILENT)
+        raise channel.link.fail("a queue does not answer") from error
+    else:
+        returned = channel.returned
+        channel.returned = [each for each in returned if each.key.startswith("potatoq.")]
+        _bury(channel.link, (each for each in returned if not each.key.startswith("potatoq.")), QUEUE_GONE)
+
+
+def _bury(link: Link, strays: Iterable[Arrival], reason: str) -> None:
+    if letters := [letter_of(stray, reason, time.time()) for stray in strays]:
+        declare_shared(link, DEAD, QUORUM)
+        for letter in letters:
+            link.confirming.publish(write_letter(letter))
+        link.confirming.sync()
 
 
 def write_letter(letter: DeadLetter) -> Publication:

@@ -28,6 +28,7 @@ _RUNG_NAMES = [rung_name(rung) for rung in range(RUNGS)]
 SAMPLE = 1000
 LONG_LADDER = 100
 REST_FACTOR = 20
+RECOUNT_SECONDS = 60  # while the rungs' totals stay the same
 UNPARK_BATCH = 1000
 
 
@@ -37,6 +38,7 @@ class AMQPQueues:
         self._broker = broker
         self._server = broker.server
         self._parked: Counter[str] = Counter()
+        self._counted: tuple[dict[str, int], float] | None = None
         self._recount_at = 0.0
 
     def consumer(self, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> AMQPConsumer:
@@ -52,16 +54,22 @@ class AMQPQueues:
 
     def depth(self, queue: str) -> Depth:
         with self._server.borrow(fenced=True) as link:
-            if (started := time.monotonic()) >= self._recount_at:
-                self._parked = self._count_parked(link)
-                if self._parked.total() > LONG_LADDER:
-                    self._recount_at = started + (time.monotonic() - started) * REST_FACTOR
+            self._update_counts(link)
             census = probe(link, queue)
         return Depth(census.ready if census else 0, self._parked[queue])
 
-    def _count_parked(self, link: Link) -> Counter[str]:
+    def _update_counts(self, link: Link) -> None:
+        if (started := time.monotonic()) < self._recount_at:
+            return
+        rungs = self._rungs(link)
+        if (rungs, started // RECOUNT_SECONDS) != self._counted:
+            self._parked, self._counted = self._count_parked(link, rungs), (rungs, started // RECOUNT_SECONDS)
+        if self._parked.total() > LONG_LADDER:
+            self._recount_at = started + (time.monotonic() - started) * REST_FACTOR
+
+    def _count_parked(self, link: Link, rungs: dict[str, int]) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for name, total in self._rungs(link).items():
+        for name, total in rungs.items():
             with browse(link, name, expiring=True, most=SAMPLE) as (_, arrivals):
                 scale = total / SAMPLE if len(arrivals) == SAMPLE else 1
                 for queue, seen in Counter(each.key for each in arrivals).items():
@@ -107,7 +115,7 @@ class AMQPQueues:
         return {name: census.ready for name, census in censuses.items() if census and any(census)}
 
     def _read(self, link: Link, most: int | None = None) -> Iterator[tuple[Channel, list[Arrival]]]:
-        self._recount_at = 0.0
+        self._counted, self._recount_at = None, 0.0
         for name in self._rungs(link):
             with browse(link, name, expiring=True, most=most) as found:
                 yield found

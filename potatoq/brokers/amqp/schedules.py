@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -17,12 +16,9 @@ from potatoq.brokers.amqp.sender import publication_of
 from potatoq.brokers.amqp.topology import declare_target
 from potatoq.brokers.ports.schedules import Change, Member, Note, Record, View
 from potatoq.drivers.amqp.codec import Publication
-from potatoq.drivers.amqp.errors import Refusal
 from potatoq.drivers.amqp.link import Link
 from potatoq.drivers.amqp.server import Server
-from potatoq.exceptions import MessageError
-
-logger = logging.getLogger("celery.beat")
+from potatoq.exceptions import MessageError, StorageRefused
 
 KEEP_DELETIONS = 25 * 3600.0
 # Everyone takes turns with the token. In a fleet so large that they would queue, followers come less often.
@@ -37,10 +33,10 @@ class AMQPScheduleStore:
         self._ledger = Ledger(server, clock, f"potatoq.schedule.{namespace}")
         self._declarations = Ledger(server, clock, f"potatoq.entries.{namespace}")  # large, and seldom read
         self._last_visit: tuple[tuple[str, str, int], float, View] | None = None
-        self._unsendable: dict[str, str] = {}
 
     @contextlib.contextmanager
     def _open(self, link: Link | None = None) -> Iterator[Book]:
+        self._last_visit = None  # no view may be older than what this returns
         with self._ledger.open(link) as book:
             if book.get("generation") is None:
                 book.put("generation", uuid.uuid4().hex)
@@ -61,14 +57,12 @@ class AMQPScheduleStore:
             for unused in book.under("declared:").keys() - in_use:
                 book.drop(f"declared:{unused}")
             view = _view(book, undeclared=not book.get(f"declared:{digest}"))
-        self._last_visit = None
         if len(view.members) > SMALL_FLEET and view.leader != worker and not view.undeclared:
             pause = min(len(view.members) * SECONDS_PER_MEMBER, lease / 2)
             self._last_visit = (worker, digest, rank), time.monotonic() + pause, view
         return view
 
     def leave(self, worker: str) -> None:
-        self._last_visit = None
         with self._open() as book:
             book.drop(f"member:{worker}")
 
@@ -108,16 +102,14 @@ class AMQPScheduleStore:
     def commit(self, changes: Sequence[Change]) -> list[int | None]:
         if not changes:
             return []
-        self._last_visit = None
         with self._server.borrow(fenced=True) as link:
-            tasks = self._prepare(link, changes)
+            tasks = _prepare(link, changes)
             with self._open(link) as book:
                 revision = book.get("revision", 0) + 1
                 applied = {
                     change.key: change
                     for change in changes
-                    if change.key in tasks
-                    and change.expected == (record.revision if (record := _record(book, change.key)) else 0)
+                    if change.expected == (record.revision if (record := _record(book, change.key)) else 0)
                 }
                 for key, change in applied.items():
                     keep = KEEP_DELETIONS if change.value is None else None
@@ -127,29 +119,6 @@ class AMQPScheduleStore:
                     book.stage()
                     commit_keeping(book.channel, [task for key in applied for task in tasks[key]])
         return [revision if change.key in applied else None for change in changes]
-
-    def _prepare(self, link: Link, changes: Sequence[Change]) -> dict[str, list[Publication]]:
-        """Each change's messages, with their targets declared. One that would fail the commit is left out."""
-        tasks: dict[str, list[Publication]] = {}
-        checked: set[tuple[str, str]] = set()
-        for change in changes:
-            try:
-                publications = [publication_of(each) for each in change.send]
-                for outgoing, publication in zip(change.send, publications, strict=True):
-                    if (target := (outgoing.queue.name, publication.exchange)) not in checked:
-                        declare_target(link.confirming, outgoing.queue)
-                        link.confirming.check_exchange(publication.exchange)
-                        link.confirming.sync()
-                        checked.add(target)
-            except (Refusal, MessageError) as error:
-                if self._unsendable.get(change.key) != str(error):
-                    self._unsendable[change.key] = str(error)
-                    name = change.send[0].message.headers.get("periodic", change.key)
-                    logger.error("Runs of %r are waiting, because they cannot be sent: %s", name, error)
-            else:
-                tasks[change.key] = publications
-                self._unsendable.pop(change.key, None)
-        return tasks
 
     def add_notes(self, notes: Sequence[Note]) -> None:
         """RabbitMQ keeps no history."""
@@ -164,7 +133,6 @@ class AMQPScheduleStore:
         time.sleep(max(timeout, 0))
 
     def clear(self) -> None:
-        self._last_visit = None
         with self._open() as book:
             for key in book.under("record:"):
                 book.drop(f"record:{key}")
@@ -172,6 +140,20 @@ class AMQPScheduleStore:
 
     def close(self) -> None:
         """Its connections are the broker's."""
+
+
+def _prepare(link: Link, changes: Sequence[Change]) -> dict[str, list[Publication]]:
+    """Each change's messages. Their targets are declared first, so that a bad one fails before any commit."""
+    try:
+        tasks = {change.key: [publication_of(each) for each in change.send] for change in changes}
+    except MessageError as error:
+        raise StorageRefused(str(error)) from error
+    for queue in {each.queue.name: each.queue for change in changes for each in change.send}.values():
+        declare_target(link.confirming, queue)
+    for exchange in {task.exchange for each in tasks.values() for task in each}:
+        link.confirming.check_exchange(exchange)
+    link.confirming.sync()
+    return tasks
 
 
 def _record(book: Book, key: str) -> Record | None:

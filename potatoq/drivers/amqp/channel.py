@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import time
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from amqp import serialization, spec
 
 from potatoq.drivers.amqp.codec import Arrival, Publication, arrival_at, short_text
-from potatoq.drivers.amqp.errors import rejection
+from potatoq.drivers.amqp.errors import Unanswered, rejection
 from potatoq.exceptions import StorageError
 
 if TYPE_CHECKING:
@@ -229,9 +230,19 @@ class Channel:
     def was_accepted(self, number: int) -> bool:
         return (number <= self._confirmed or number in self._confirmed_early) and number not in self._refused
 
-    def commit(self) -> None:
+    def commit(self, patience: float = 0) -> None:
+        """With `patience`, wait that long while the server's heartbeats come, and then raise Unanswered."""
         self.request(spec.Tx.Commit)
-        self.sync()
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                self.sync(stay=patience > 0)
+                return
+            except Unanswered as error:
+                if self.link.blocked:
+                    raise self.link.fail(error) from None
+                if time.monotonic() > deadline:
+                    raise
 
     def on_frame(self, kind: int, payload: bytes) -> None:
         if kind == METHOD:

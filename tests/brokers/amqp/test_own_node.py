@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from potatoq.brokers.amqp import holdings, letters
 from potatoq.brokers.ports.queues import QueueSpec, Requeue, Settlement
 from potatoq.brokers.ports.schedules import Change
 from potatoq.exceptions import StorageError, StorageRefused
@@ -71,6 +72,37 @@ def test_long_tasks_and_long_waits_outlast_the_consumer_timeout(bench, broker):
     assert leftovers(other) == []
 
 
+def test_a_task_parked_while_its_rung_does_not_answer_is_not_lost(rabbit_node, amqp_url, bench, monkeypatch):
+    def tell_rung(order):
+        name = f"{amqp_url.rpartition('/')[2]}_potatoq.wait.00"
+        rabbit_node.control("eval", f"sys:{order}(whereis('{name}')).")
+
+    def park(delivery):
+        settle(consumer, requeued=[Requeue(delivery, due=bench.broker.now() + 1)])
+
+    monkeypatch.setattr(holdings, "steps_in", lambda seconds: 1)
+    bench.send("warm", "kept", "buried")
+    consumer = bench.consumer()
+    warm, kept, buried = take(consumer, 3)
+    park(warm)
+    assert values(take(consumer, 1)) == ["warm"]
+    monkeypatch.setattr(holdings.AMQPHoldings, "_raise_ladder", lambda *_: False)
+    consumer._link.timeout = 0.5
+    tell_rung("suspend")
+    bench.callback((waking := threading.Timer(1, tell_rung, ["resume"])).join)
+    waking.start()
+    park(kept)
+    consumer._link.timeout = 5
+    assert values(take(consumer, 1)) == ["kept"]
+
+    monkeypatch.setattr(letters, "ELECTION_SECONDS", 1)
+    tell_rung("suspend")
+    bench.callback(tell_rung, "resume")
+    with pytest.raises(StorageError, match="a queue does not answer"):
+        park(buried)
+    assert values(bench.broker.dead_letters.page(0, 10)) == ["buried"]
+
+
 def test_an_alarm_is_named_and_doubles_nothing(rabbit_node, bench, broker):
     hasty, messages = bench.open(connect_timeout=3), [outgoing("during")]
     wait_until(lambda: succeeds(hasty.queues.send, [outgoing(0)]))
@@ -115,7 +147,7 @@ def test_a_crash_under_load_loses_nothing_that_was_confirmed(rabbit_node, amqp_u
             bench.callback(thread.join)
         bench.callback(stop.set)
         wait_until(lambda: len(seen) > 500, 60)
-        time.sleep(3)  # RabbitMQ 3 cannot recover a quorum queue that it made just before a crash
+        time.sleep(6)  # RabbitMQ 3 cannot recover a quorum queue that it made just before a crash
         rabbit_node.kill()
         rabbit_node.start()
         before = len(confirmed)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from amqp import Message
 
-from potatoq.brokers.amqp import clock, ledger
+from potatoq.brokers.amqp import clock, ledger, schedules
 from potatoq.brokers.ports.queues import Outgoing, QueueSpec
 from potatoq.brokers.ports.schedules import Change, Record
 from potatoq.exceptions import StorageError, StorageRefused
@@ -114,14 +114,27 @@ def test_one_who_freezes_with_the_token_loses_it_and_sends_nothing(bench, monkey
     assert leftovers(bench.consumer()) == ["heir"]
 
 
-def test_an_entry_with_a_missing_exchange_waits_and_holds_up_no_other(bench, caplog):
+def test_an_entry_with_a_missing_exchange_is_refused_before_anything_is_committed(bench):
     astray = message("astray")
     astray.properties["delivery_info"] = {"exchange": "nowhere", "routing_key": "q"}
     store, bad = bench.store(), Change("bad", 0, b"", [Outgoing(QueueSpec("q"), astray)])
-    assert store.commit([bad, Change("good", 0, b"", [outgoing("good")])]) == [None, 1]
-    assert store.commit([bad]) == [None]
-    assert caplog.text.count("no exchange 'nowhere'") == 1
+    good = Change("good", 0, b"", [outgoing("good")])
+    with pytest.raises(StorageRefused, match="no exchange 'nowhere'"):
+        store.commit([good, bad])
+    assert store.commit([good]) == [1]
     assert values(take(bench.consumer(), 1)) == ["good"]
+
+
+def test_followers_in_a_large_fleet_come_less_often_and_never_go_back(bench, monkeypatch):
+    monkeypatch.setattr(schedules, "SMALL_FLEET", 1)
+    monkeypatch.setattr(schedules, "SECONDS_PER_MEMBER", 100)
+    leader, follower = bench.store(), bench.store()
+    for store, name in (leader, "leader"), (follower, "follower"):
+        store.declare("digest", b"")
+        store.attend(name, "digest", 600)
+    leader.commit([Change("a", 0, b"")])
+    assert follower.attend("follower", "digest", 600).revision == 0
+    assert follower.changes(0)[0] == follower.attend("follower", "digest", 600).revision == 1
 
 
 def test_a_fire_that_its_queue_refuses_is_a_dead_letter(bench, broker):
