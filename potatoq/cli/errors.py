@@ -13,6 +13,7 @@ from potatoq.utils.text import printable
 
 _PACKAGE = Path(exceptions.__file__).parent
 _CLEAR_ERRORS = (
+    exceptions.DeadLetterError,
     exceptions.ImproperlyConfigured,
     exceptions.MessageError,
     exceptions.ScheduleError,

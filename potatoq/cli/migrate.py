@@ -26,12 +26,18 @@ def _databases(app: Celery) -> list[tuple[str, Database]]:
 
 @click.command()
 @click.option("--sql", is_flag=True, help="Print the SQL that sets up an empty database, and change nothing.")
+@click.argument("brokers", nargs=-1, metavar="")
 @pass_app
-def migrate(app: Celery, sql: bool) -> None:
+def migrate(app: Celery, sql: bool, brokers: tuple[str, ...]) -> None:
     """Create or upgrade potatoq's tables in PostgreSQL or SQLite.
 
     The first process to use them does this anyway, if its role may.
     """
+    if brokers:
+        raise click.UsageError(
+            "This sets up tables. Unlike Celery's command, it does not move messages between brokers: "
+            "keep a worker on the old broker until it is empty."
+        )
     if not (databases := _databases(app)):
         click.echo("Nothing to migrate: this app keeps no tables in PostgreSQL or SQLite.", err=True)
     for role, database in databases:

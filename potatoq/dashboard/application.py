@@ -14,7 +14,7 @@ from potatoq.dashboard.rendering import Renderer
 from potatoq.dashboard.schedule_pages import SchedulePages
 from potatoq.dashboard.snapshots import Snapshots
 from potatoq.dashboard.web import Environ, Page, Refusal, Request, Response, redirect
-from potatoq.exceptions import BackendError, OperationalError, StorageError
+from potatoq.exceptions import OperationalError, StorageError
 from potatoq.monitor import metrics
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Dashboard:
             answer = self._route(request) if is_admitted else self._turn_away(request)
         except Refusal as refusal:
             answer = Page("error" if is_admitted else "refused", {"message": refusal}, refusal.status)
-        except (StorageError, OperationalError, BackendError) as error:
+        except (StorageError, OperationalError) as error:
             if not is_admitted:
                 raise
             answer = Page("error", {"message": error}, HTTPStatus.SERVICE_UNAVAILABLE)

@@ -17,6 +17,7 @@ from potatoq.utils.saferepr import saferepr
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
 
+UNREADABLE = "UNREADABLE"
 MOST_ANCESTORS = 30
 MOST_RELATIVES = 100
 LETTERS_SEARCHED = 500
@@ -84,7 +85,10 @@ class _Family:
 
     def meta(self, task_id: str) -> dict[str, Any]:
         if task_id not in self._metas:
-            self._metas[task_id] = self._backend.get_task_meta(task_id, cache=False)
+            try:
+                self._metas[task_id] = self._backend.get_task_meta(task_id, cache=False)
+            except Exception as error:  # the store is down, or this app does not accept the result's format
+                self._metas[task_id] = {"status": UNREADABLE, "result": error}
         return self._metas[task_id]
 
     def tree(self, task_id: str) -> list[Relative]:

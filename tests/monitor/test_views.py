@@ -67,6 +67,11 @@ def test_a_garbled_heartbeat_hides_no_other_worker(app):
     assert [each.hostname for each in app.monitor.workers()] == ["celery@one", "celery@one (2)"]
 
 
+def test_a_result_that_cannot_be_read_is_shown_as_such(app):
+    app.backend.set(app.backend.get_key_for_task("garbled"), b"\x80not json")
+    assert app.monitor.task("garbled").state == "UNREADABLE"
+
+
 def test_health_looks_at_this_host_unless_told_otherwise(app, command):
     host = socket.gethostname()
     announce_worker(app, "far@away", host="away", fetch_lag=45)

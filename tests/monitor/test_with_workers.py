@@ -8,20 +8,20 @@ from tests.monitor.test_views import samples
 from tests.support.servers import free_port
 
 TASKS = """
-@app.task(name="add")
+@app.task(name="add", shared=False)
 def add(a, b):
     return a + b
 
-@app.task(name="fail")
+@app.task(name="fail", shared=False)
 def fail(*_):
     raise ValueError("no")
 
-@app.task(name="block")
+@app.task(name="block", shared=False)
 def block(secret):
     time.sleep(600)
 
 if os.environ.get("DEPLOYED"):
-    app.task(name="later")(lambda value: record(value))
+    app.task(name="later", shared=False)(lambda value: record(value))
 """
 
 
@@ -98,7 +98,7 @@ def test_a_worker_busy_for_long_is_healthy(make_project, sqlite_url):
 
 
 def test_a_stalled_fetch_loop_fails_the_probe(make_project, redis_url):
-    project = make_project(redis_url, "app.task(name='pid')(lambda: os.getpid())")
+    project = make_project(redis_url, "app.task(name='pid', shared=False)(lambda: os.getpid())")
     project.worker()
     child = project.app.send_task("pid").get(timeout=45)
     project.wait_until(lambda: not problems(project) and project.app.monitor.workers()[0].processed)
@@ -114,7 +114,7 @@ def test_a_stalled_schedule_loop_fails_the_probe(make_project, sqlite_url):
         from potatoq.signals import before_task_publish
         if os.environ.get("STALLS"):  # signals are global, and the test's process imports this too
             before_task_publish.connect(lambda **_: time.sleep(600), weak=False)
-        app.task(name="tick")(lambda: None)
+        app.task(name="tick", shared=False)(lambda: None)
     """
     project = make_project(sqlite_url, source, beat_schedule={"tick": {"task": "tick", "schedule": 1}})
     project.worker(env={"STALLS": "1"})

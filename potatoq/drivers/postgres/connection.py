@@ -49,6 +49,18 @@ def _compile(query: str, schema: str) -> tuple[bytes, tuple[str, ...]]:
     return PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", text).encode(), names
 
 
+def _untyped(names: tuple[str, ...], parameters: Parameters) -> tuple[list[bytes | None], list[int]]:
+    """Values and their formats: bytes as they are, and anything else as its text."""
+    values: list[bytes | None] = []
+    formats: list[int] = []
+    for name in names:
+        formats.append(is_binary := isinstance(value := parameters[name], bytes))
+        if not (is_binary or value is None) and 0 in (value := str(value).encode()):
+            raise psycopg.DataError(f"{name} holds a NUL character")  # libpq would cut it short there
+        values.append(value)
+    return values, formats
+
+
 def translate(error: psycopg.Error, url: str) -> StorageError:
     text = " ".join((error.diag.message_primary or str(error)).split())
     if error.sqlstate:
@@ -108,12 +120,10 @@ class Connection:
             raise self._fail(error) from None
 
     def call(self, query: str, parameters: Parameters) -> list[Row]:
-        """`run` for a hot call of one of our functions, whose signature settles each parameter's type."""
+        """`run` for a hot statement, in which the server can tell each parameter's type."""
         text, names = _compile(query, self._schema)
-        values = [parameters[name] for name in names]
-        formats = [type(value) is bytes for value in values]
         try:
-            values = [each if each is None or type(each) is bytes else str(each).encode() for each in values]
+            values, formats = _untyped(names, parameters)
             if self.pooled:
                 self._pgconn.send_query_params(text, values, None, formats, pq.Format.BINARY)
             else:
@@ -124,11 +134,14 @@ class Connection:
             raise self._fail(error) from None
 
     def run_many(self, query: str, rows: Iterable[Parameters], /) -> None:
+        """The statement is parsed once, so the server must be able to tell each parameter's type."""
+        text, names = _compile(query, self._schema)
         try:
             self._pgconn.enter_pipeline_mode()
-            waiting = 0
+            self._pgconn.send_prepare(b"", text)
+            waiting = 1
             for parameters in rows:
-                self._send(query, parameters)
+                self._pgconn.send_query_prepared(b"", *_untyped(names, parameters))
                 if (waiting := waiting + 1) == _ROWS_PER_TRIP:
                     self._sync(waiting)
                     waiting = 0

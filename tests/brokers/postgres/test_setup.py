@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from potatoq.brokers.ports.schedules import Note
 from potatoq.exceptions import ImproperlyConfigured, StorageError, StorageRefused
 from tests.support.brokers import Bench, leftovers, outgoing
 from tests.support.postgres import SERVER_URL, sql
@@ -38,6 +39,12 @@ def test_many_first_users_migrate_once(bench):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda broker: broker.queues.send([outgoing(1)]), brokers))
     assert leftovers(bench.consumer()) == [1] * 8
+
+
+def test_text_with_a_nul_is_refused_and_not_cut_short(bench):
+    with pytest.raises(StorageRefused, match="NUL"):
+        bench.store().add_notes([Note("entry\0other", "run", 1.0, b"")])
+    assert bench.store().history("entry", 1) == []
 
 
 def test_a_newer_format_is_refused(bench):

@@ -40,6 +40,8 @@ def fill(url):
 if __name__ == "__main__":
     (path := HERE / f"sqlite-{VERSION}.db").unlink(missing_ok=True)
     fill(f"sqlite:///{path}")
+    for companion in HERE.glob(f"{path.name}-*"):
+        companion.unlink()
     with new_database() as database:
         fill(database)
         command = [find_program("pg_dump"), "--inserts", "--no-owner", "--no-privileges", database]
