@@ -30,6 +30,7 @@ logger = logging.getLogger("celery.worker.consumer")
 
 _CLOCK_TRUSTED_FOR = 10.0
 _TURN_KEPT_FOR = 1.0
+_INFLATE_FOR = 0.05  # a batch is bounded by its stored size, which says little of its size in memory
 
 
 class Admission:
@@ -61,8 +62,8 @@ class Admission:
             or signals.task_received.receivers
             or trace.logger.isEnabledFor(logging.INFO)
         )
-        jobs = []
-        for delivery in deliveries:
+        jobs, rest, began = [], iter(deliveries), time.monotonic()
+        for delivery in rest:
             message = request = None
             try:
                 message = unpack(delivery.payload)
@@ -86,6 +87,8 @@ class Admission:
                 others.requeued.append(Requeue(delivery, due=time.time() + 1))
             except Exception as error:
                 add_fate(others, delivery, self._refuse(delivery, message, request, error))
+            if message and "compression" in message.headers and time.monotonic() - began > _INFLATE_FOR:
+                others.requeued += map(Requeue, rest)
         return jobs
 
     def read(self, delivery: Delivery) -> Job:

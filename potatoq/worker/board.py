@@ -63,6 +63,18 @@ class Board:
     def __init__(self, size: int) -> None:
         self._memory = mmap.mmap(-1, (size + 1) * _SLOT_SIZE)
         self._used = memoryview(self._memory)[size * _SLOT_SIZE :].cast("Q")
+        # When the present run of heartbeats began, and its last one, on the wall clock.
+        self._pulse = memoryview(self._memory)[size * _SLOT_SIZE + 8 :].cast("d")
+
+    def note_heartbeat(self, asked_at: float, answered_at: float, lease: float) -> None:
+        if answered_at >= self._pulse[1] + lease:  # the lease may have run out in between
+            self._pulse[0] = answered_at
+        self._pulse[1] = asked_at
+
+    def renewed_at(self, since: float) -> float:
+        """The last heartbeat of a run that has kept the lease from `since` on, or else `since`."""
+        last = self._pulse[1]
+        return max(last, since) if self._pulse[0] <= since else since
 
     def slot(self, index: int) -> Slot:
         self._used[0] = max(self._used[0], index + 1)

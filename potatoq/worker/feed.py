@@ -80,7 +80,9 @@ class Feed:
             except BaseException:
                 self._put_first(Settlement(requeued=[Requeue(each) for each in unsettled]), [])
                 raise
-            self._start_by, self.arrived_at = asked_at + self._safe_for, monotonic()
+            # A large message may take longer than `_safe_for` to fetch and decode.
+            self._start_by = self._site.board.renewed_at(asked_at) + self._safe_for
+            self.arrived_at = monotonic()
             if (
                 jobs
                 and type(sent_at := jobs[0].request.get(SENT_HEADER)) is float

@@ -25,8 +25,9 @@ class Presence:
         self._beat_at = self._steady_since = float("-inf")
 
     def beat(self) -> None:
-        site = self._site
+        site, asked_at = self._site, time.time()
         site.app.broker.registry.heartbeat(site.worker_id, json.dumps(self._describe()), site.lease)
+        site.board.note_heartbeat(asked_at, time.time(), site.lease)
         now = time.monotonic()
         if self.outage.failures or now - self._beat_at > site.lease / 2:
             self._steady_since = now

@@ -9,13 +9,15 @@ from typing import Any
 import msgspec
 
 from potatoq import states
+from potatoq.app.context import Context
 from potatoq.brokers.ports.queues import Delivery, Holder, Requeue, Settlement
-from potatoq.exceptions import StorageError
-from potatoq.protocol.task import SENT_HEADER
+from potatoq.exceptions import MessageError, StorageError, WorkerLostError
+from potatoq.protocol.envelope import unpack
+from potatoq.protocol.task import DEATHS_HEADER, SENT_HEADER, is_usable_id
 from potatoq.worker import journal
 from potatoq.worker.admission import Admission
 from potatoq.worker.feed import HolderInfo
-from potatoq.worker.jobs import Fate, Job, add_fate, dead_letter
+from potatoq.worker.jobs import Fate, Job, add_fate, dead_letter, with_headers
 from potatoq.worker.journal import Record
 from potatoq.worker.revoked import lost_key
 from potatoq.worker.site import Site
@@ -23,6 +25,7 @@ from potatoq.worker.site import Site
 logger = logging.getLogger("celery.worker")
 
 _TURN = 5.0  # for which one worker has a dead holder to itself
+_LARGE = 1024 * 1024
 _FENCE_KEPT_FOR = 24 * 3600.0
 
 
@@ -77,8 +80,13 @@ class Recovery:
             self._broker.revocations.add(keys, _FENCE_KEPT_FOR)
         self._admission.revoked.refresh()
         settlement = Settlement()
+        died_reading = (
+            record and not may_wake and all(each.seq > record.started for each in holding.deliveries)
+        )
         for delivery in holding.deliveries:
-            if started is not None and delivery.seq > started:
+            if died_reading:
+                add_fate(settlement, delivery, self._fate_of_unread(delivery, len(holding.deliveries) == 1))
+            elif started is not None and delivery.seq > started:
                 settlement.requeued.append(Requeue(delivery))
             else:
                 add_fate(settlement, delivery, self._fate_or_letter(delivery, record))
@@ -97,6 +105,24 @@ class Recovery:
                 self._broker.limits.reserve(f"recover:{holder_id}", _TURN) + time.monotonic()
             )
         return self._turns[holder_id] <= time.monotonic()
+
+    def _fate_of_unread(self, delivery: Delivery, alone: bool) -> Fate:
+        """Decoding it may be what killed the process, so its body is not read here."""
+        try:
+            headers = unpack(delivery.payload).headers
+        except MessageError:
+            return Requeue(delivery)
+        if not (alone or headers.get("compression") or len(delivery.payload) > _LARGE):
+            return Requeue(delivery)
+        deaths = count + 1 if type(count := headers.get(DEATHS_HEADER)) is int else 1
+        if deaths < self._site.app.conf.task_max_deliveries:
+            return Requeue(delivery, with_headers(delivery, {DEATHS_HEADER: deaths}))
+        task_id, name = headers.get("id"), headers.get("task")
+        reason = f"worker lost {deaths} times while reading it"
+        logger.error("Set aside task %.200r: %s. It is kept as a dead letter.", task_id, reason)
+        if is_usable_id(task_id):
+            self._admission.endings.never_ran(Context(id=task_id, task=str(name)), WorkerLostError(reason))
+        return dead_letter(delivery, reason, task_id, name)
 
     def _fate_or_letter(self, delivery: Delivery, record: Record | None) -> Fate:
         """One odd message must not keep the others from being recovered."""

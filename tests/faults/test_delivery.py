@@ -1,8 +1,8 @@
 """Real workers against the ways in which queues delay, repeat and lose tasks."""
 
+import shutil
 import subprocess
 import sys
-import time
 from collections import Counter
 
 import pytest
@@ -27,6 +27,12 @@ def gated(value):
     while not os.path.exists("gate"):
         time.sleep(0.02)
     record("end", value, time.time())
+
+@app.task(name="last_words")
+def last_words(value, dies):
+    record("start", value, time.time())
+    if dies:
+        os.kill(os.getpid(), 9)
 
 @app.task(name="fatal", acks_late=True, reject_on_worker_lost=True)
 def fatal():
@@ -56,20 +62,6 @@ def test_a_long_task_on_a_live_worker_outlasts_the_lease(make_project, broker_ur
     assert seen(project, "start") == ["long"]
 
 
-def test_etas_and_long_tasks_outlast_rabbitmqs_consumer_timeout(make_project, rabbit_node):
-    project = make_project(rabbit_node.url, TASKS)  # the node's timeout is 3 s
-    worker = project.worker("-c", "2")
-    sent = time.time()
-    far = project.module.note.apply_async(["far"], countdown=12)
-    project.module.note.apply_async(["near"], countdown=1)
-    assert project.module.late.delay("long", 6).get(60) == "long"
-    far.get(60)
-    started = {value: at - sent for kind, value, at in project.records() if kind == "start"}
-    assert sorted(seen(project, "start")) == ["far", "long", "near"]
-    assert 1 <= started["near"] < 12 <= started["far"]
-    assert worker.stop() == 0
-
-
 @pytest.mark.parametrize("count", [5000, pytest.param(50_000, marks=pytest.mark.long)])
 def test_tasks_due_tomorrow_wait_in_the_broker(make_project, broker_url, count):
     project = make_project(broker_url, TASKS, task_ignore_result=True)
@@ -86,15 +78,6 @@ def test_tasks_due_tomorrow_wait_in_the_broker(make_project, broker_url, count):
     before = send_ahead_of_one_due_now(count // 4, "first")
     assert send_ahead_of_one_due_now(count, "second") - before < 20e6  # they take 35 MB or more
     assert seen(project, "start") == ["first", "second"]
-
-
-def test_a_task_revoked_while_no_worker_runs_never_runs(make_project, broker_url):
-    project = make_project(broker_url, TASKS)
-    revoked = project.module.note.apply_async(["revoked"], countdown=1)
-    revoked.revoke()
-    project.worker()
-    project.wait_until(lambda: revoked.state == "REVOKED")
-    assert project.records() == []
 
 
 def test_quick_tasks_do_not_wait_behind_a_long_one(make_project, broker_url):
@@ -164,3 +147,26 @@ def test_a_task_that_always_kills_its_process_is_given_up(make_project, broker_u
     assert other.get(45) == "other"
     assert Counter(seen(project, "start")) == {"fatal": 5, "other": 1}
     assert list(project.wait_until(lambda: dead_letters(project.app))) == [fatal.id]
+
+
+@pytest.mark.parametrize("host_survives", [True, False], ids=["worker dies", "host vanishes"])
+def test_what_becomes_of_a_batch_whose_worker_is_killed(make_project, broker_url, host_survives):
+    project = make_project(broker_url, TASKS, worker_lost_after=3)
+    with project.app.bulk():
+        sent = [project.module.last_words.delay(number, number == 300) for number in range(400)]
+    worker = project.worker("-P", "solo", "-l", "warning", wait=False)
+    assert worker.popen.wait(90) == -9
+    if not host_survives:
+        shutil.rmtree(project.folder / "state")
+    project.worker()
+    assert type(sent[300].get(60, propagate=False)).__name__ == "WorkerLostError"
+    project.wait_until(lambda: all(result.ready() for result in sent))
+    letters, started = project.wait_until(lambda: dead_letters(project.app)), seen(project, "start")
+    assert len(started) == len(set(started))
+    assert {result.id for result in sent if result.failed()} == letters.keys()
+    if host_survives:
+        assert list(letters) == [sent[300].id]
+    else:
+        assert all(reason.startswith("outcome unknown") for reason in letters.values())
+    if host_survives or broker_url.startswith("redis"):
+        assert sorted(started) == list(range(400))

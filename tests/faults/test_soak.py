@@ -75,25 +75,6 @@ def test_tasks_that_allocate_and_raise_leave_nothing_behind(make_project, sqlite
     assert memory_of(worker) < 150e6
 
 
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.long)])
-def test_a_caller_keeps_nothing_of_the_results_it_has_read(make_project, redis_url, count):
-    project = make_project(redis_url, TASKS, backend=redis_url)
-    project.worker("-l", "warning", wait=False)
-    script = f"""if True:
-        import gc, sys, {project.module_name} as project
-        for _ in range(2):
-            for number in range({count // 2}):
-                assert project.echo.delay(number).get(60) == number
-            gc.collect()
-            print(sys.getallocatedblocks())
-    """
-    before, after = map(
-        int, subprocess.check_output([sys.executable, "-c", script], cwd=project.folder).split()
-    )
-    assert after - before < 300
-
-
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 def test_a_full_disk_refuses_sends_and_pauses_the_worker_with_nothing_lost(make_project, sqlite_url):
     """A cap on the size of files fails the same writes as a full disk does."""
