@@ -1,41 +1,10 @@
 """A drop-in replacement for Celery that needs no beat process."""
 
-from typing import NamedTuple
-
-from potatoq._state import current_app, current_task
 from potatoq._version import __version__
-from potatoq.app import Celery, Potatoq, bugreport, shared_task
-from potatoq.app.entries import Schedule
-from potatoq.app.task import Task
-from potatoq.canvas import (
-    Signature,
-    chain,
-    chord,
-    chunks,
-    group,
-    maybe_signature,
-    signature,
-    subtask,
-    xmap,
-    xstarmap,
-)
-from potatoq.utils import uuid
-
-
-class version_info_t(NamedTuple):
-    major: int
-    minor: int
-    micro: int
-    releaselevel: str = ""
-    serial: str = ""
-
-
-_major, _minor, _micro = map(int, __version__.split("."))
-VERSION = version_info = version_info_t(_major, _minor, _micro)
-VERSION_BANNER = __version__
 
 __all__ = [
     "VERSION",
+    "VERSION_BANNER",
     "Celery",
     "Potatoq",
     "Schedule",
@@ -55,6 +24,52 @@ __all__ = [
     "subtask",
     "uuid",
     "version_info",
+    "version_info_t",
     "xmap",
     "xstarmap",
 ]
+
+TYPE_CHECKING = False  # importing `typing` for it would take longer than all the rest
+if TYPE_CHECKING:
+    from potatoq._release import VERSION, VERSION_BANNER, version_info, version_info_t
+    from potatoq._state import current_app, current_task
+    from potatoq.app import Celery, Potatoq, bugreport, shared_task
+    from potatoq.app.entries import Schedule
+    from potatoq.app.task import Task
+    from potatoq.canvas import (
+        Signature,
+        chain,
+        chord,
+        chunks,
+        group,
+        maybe_signature,
+        signature,
+        subtask,
+        xmap,
+        xstarmap,
+    )
+    from potatoq.utils import uuid
+else:
+    _HOMES = {
+        "_release": ("VERSION", "VERSION_BANNER", "version_info", "version_info_t"),
+        "_state": ("current_app", "current_task"),
+        "app": ("Celery", "Potatoq", "Task", "bugreport", "shared_task"),
+        "app.entries": ("Schedule",),
+        "canvas": (
+            *("Signature", "chain", "chord", "chunks", "group", "maybe_signature", "signature", "subtask"),
+            *("xmap", "xstarmap"),
+        ),
+        "utils": ("uuid",),
+    }
+
+    def __getattr__(name: str) -> object:
+        """On first use, so that a program that needs only `potatoq.states`, say, does not load the app."""
+        from importlib import import_module
+
+        for home, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"potatoq.{home}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

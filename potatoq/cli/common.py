@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from potatoq.cli.find_app import default_app, find_app
-
 if TYPE_CHECKING:
     from potatoq.app import Celery
 
@@ -26,6 +24,8 @@ class Invocation:
     @property
     def app(self) -> Celery:
         if self._app is None:
+            from potatoq.cli.find_app import default_app, find_app  # late, for a quick --help
+
             self._app = find_app(self.app_name) if self.app_name else default_app()
             self._app.set_current()
             self._app.set_default()

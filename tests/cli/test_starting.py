@@ -86,7 +86,21 @@ def test_several_workers_that_start_at_once_on_an_empty_broker_all_come_up(make_
 
 def test_importing_potatoq_loads_nothing_heavy():
     heavy = {"asyncio", "click", "dateutil", "django", "kombu", "psycopg", "redis", "rich"}
-    program = "import sys, potatoq; print(*sys.modules)"
+    program = "import sys; from potatoq import *; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
 
     assert heavy.isdisjoint(loaded.stdout.split())
+
+
+def test_the_help_does_not_load_the_app():
+    program = "import sys, potatoq.cli.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+
+    assert "potatoq.app" not in loaded.stdout.split()
+
+
+def test_sending_to_plain_redis_does_not_load_redis_py(redis_url):
+    program = f"import sys, potatoq; potatoq.Celery(broker={redis_url!r}).send_task('t'); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+
+    assert {"redis", "kombu"}.isdisjoint(loaded.stdout.split())

@@ -1,4 +1,4 @@
-"""Talking to Redis or Valkey. redis-py opens each connection, and hiredis writes and reads the commands."""
+"""Talking to Redis or Valkey. hiredis writes and reads the commands, and redis-py adds TLS and Sentinel."""
 
 from potatoq.drivers.redis.client import Redis
 from potatoq.drivers.redis.link import Argument, Command, Link, Script, wait_readable

@@ -1,4 +1,4 @@
-"""Redis URLs and options, as Celery reads them, turned into arguments for a redis-py connection."""
+"""Redis URLs and options, as Celery reads them, under the names that redis-py gives them."""
 
 from __future__ import annotations
 

@@ -1,19 +1,17 @@
-"""Finding the server and logging in: failover lists, Sentinel, TLS and unix sockets, through redis-py."""
+"""Finding the server and logging in: failover lists, Sentinel, TLS and unix sockets."""
 
 from __future__ import annotations
 
 import random
-import ssl
-from collections.abc import Mapping
+import socket
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from potatoq.drivers.redis.address import Address, parse
-from potatoq.drivers.redis.link import Link, may_pass
+from potatoq.drivers.redis.link import Command, Link, refusal
 from potatoq.exceptions import ImproperlyConfigured, StorageError, StorageRefused
-from potatoq.utils.imports import require, symbol_by_name
+from potatoq.utils.imports import symbol_by_name
 from potatoq.utils.urls import redact
-
-redis = require("redis", "redis")
 
 
 class Dialer:
@@ -27,21 +25,20 @@ class Dialer:
             raise ImproperlyConfigured(f"{self.url} needs 'master_name' in the transport options.")
         if shuffle:
             random.shuffle(self._addresses)
-        self._timeout = timeout
         self._defaults = {
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout / len(self._addresses),
-            "protocol": 2,
-            "retry": redis.retry.Retry(redis.backoff.NoBackoff(), 0),
+            "socket_keepalive": True,
         }
 
     def dial(self) -> Link:
         failures = []
         for address in self._addresses[:1] if self._uses_sentinel else self._addresses:
             try:
-                link = self._open(self._master(address) if self._uses_sentinel else address)
-            except (redis.RedisError, OSError) as error:
-                failures.append(self._explain(error))
+                link = self._open(address)
+            except (StorageError, OSError) as error:
+                kind = StorageRefused if isinstance(error, StorageRefused) else StorageError
+                failures.append(kind(f"Cannot connect to {self.url}: {error}"))
             else:
                 # The server that answered is tried first from now on, so that all links agree.
                 self._start_at(self._addresses.index(address))
@@ -56,51 +53,58 @@ class Dialer:
         addresses = self._addresses
         self._addresses = addresses[index:] + addresses[:index]
 
-    def _master(self, address: Address) -> Address:
-        sentinel = redis.Sentinel(
-            [(each.arguments["host"], each.arguments["port"]) for each in self._addresses],
-            min_other_sentinels=self._options.get("min_other_sentinels", 0),
-            sentinel_kwargs=self._defaults
-            | {"socket_timeout": self._timeout / len(self._addresses)}
-            | (self._options.get("sentinel_kwargs") or {}),
-        )
-        try:
-            host, port = sentinel.discover_master(self._options["master_name"])
-        except redis.sentinel.MasterNotFoundError as error:
-            # Its text quotes each client's repr, so only the causes are kept.
-            if "AuthenticationError" in str(error):
-                raise redis.AuthenticationError(
-                    "Sentinel wants another password in sentinel_kwargs"
-                ) from None
-            raise redis.ConnectionError(
-                f"no Sentinel knows a live master named {self._options['master_name']!r}"
-            ) from None
-        finally:
-            for client in sentinel.sentinels:
-                client.close()
-        return Address(address.scheme, address.arguments | {"host": host, "port": port})
-
     def _open(self, address: Address) -> Link:
         arguments = self._defaults | address.arguments
-        if isinstance(provider := arguments.get("credential_provider"), str):
-            arguments["credential_provider"] = symbol_by_name(provider)()
-        if "path" in arguments:
-            connection = redis.UnixDomainSocketConnection(**arguments)
-        else:
-            kind = redis.SSLConnection if address.uses_tls else redis.Connection
-            connection = kind(**{"socket_keepalive": True} | arguments)
+        if self._uses_sentinel or address.uses_tls:
+            from potatoq.drivers.redis import redis_py
+        if self._uses_sentinel:
+            timeout = self._defaults["socket_connect_timeout"]
+            arguments |= redis_py.find_master(self._addresses, self._options, timeout)
+        connected = redis_py.tls_socket(arguments) if address.uses_tls else _plain_socket(arguments)
+        link = Link(connected, arguments["socket_timeout"], self.url)
         try:
-            connection.connect()
-            connected, connection._sock = connection._sock, None
-        finally:
-            connection.disconnect()
-        return Link(connected, arguments["socket_timeout"], self.url)
+            _log_in(link, arguments)
+        except BaseException:
+            link.close()
+            raise
+        return link
 
-    def _explain(self, error: Exception) -> StorageError:
-        text = str(error).partition(", with args")[0]  # an unknown AUTH is quoted back with its arguments
-        refused = (
-            isinstance(error, redis.AuthenticationError)
-            or (isinstance(error, redis.ResponseError) and not may_pass(text))
-            or isinstance(error.__context__, ssl.SSLCertVerificationError)
-        )
-        return (StorageRefused if refused else StorageError)(f"Cannot connect to {self.url}: {text}")
+
+def _plain_socket(arguments: Mapping[str, Any]) -> socket.socket:
+    timeout = arguments["socket_connect_timeout"]
+    if "path" in arguments:
+        with socket.socket(socket.AF_UNIX) as local:
+            local.settimeout(timeout)
+            local.connect(arguments["path"])
+            return local.dup()
+    with socket.create_connection((arguments["host"], arguments["port"]), timeout) as remote:
+        remote.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if arguments["socket_keepalive"]:
+            remote.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in arguments.get("socket_keepalive_options", {}).items():
+                remote.setsockopt(socket.IPPROTO_TCP, option, value)
+        return remote.dup()
+
+
+def _log_in(link: Link, arguments: Mapping[str, Any]) -> None:
+    for command in _greetings(arguments):
+        link.send(*command)
+        reply = link.read()
+        # A user who may not PING has still been let in.
+        if isinstance(reply, Exception) and not (command == ("PING",) and str(reply).startswith("NOPERM")):
+            raise refusal(str(reply))
+
+
+def _greetings(arguments: Mapping[str, Any]) -> Iterator[Command]:
+    username, password = arguments.get("username"), arguments.get("password")
+    if provider := arguments.get("credential_provider"):
+        provider = symbol_by_name(provider)() if isinstance(provider, str) else provider
+        yield ("AUTH", *provider.get_credentials())
+    elif username:
+        yield ("AUTH", username, password or "")
+    elif password:
+        yield ("AUTH", password)
+    if arguments.get("client_name"):
+        yield ("CLIENT", "SETNAME", arguments["client_name"])
+    # With nothing else to say, a PING shows whether the server will serve us.
+    yield ("SELECT", arguments["db"]) if arguments["db"] else ("PING",)

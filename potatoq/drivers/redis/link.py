@@ -30,9 +30,10 @@ _MAY_PASS = re.compile(
 )
 
 
-def may_pass(error: str) -> bool:
-    """Whether an error reply tells of a state that the server can leave."""
-    return _MAY_PASS.search(error) is not None
+def refusal(reply: str) -> StorageError:
+    """For an error reply. It is StorageRefused unless it tells of a state that the server can leave."""
+    text = reply.partition(", with args")[0]  # an unknown AUTH is quoted back with its arguments
+    return (StorageError if _MAY_PASS.search(text) else StorageRefused)(text)
 
 
 class Script:
@@ -148,11 +149,11 @@ class Link:
         return replies
 
     def failure(self, reply: Exception) -> StorageError:
-        text = str(reply)
-        if _NOT_THE_MASTER.search(text):
+        if _NOT_THE_MASTER.search(str(reply)):
             self.demoted = True
             self.close()
-        return (StorageError if may_pass(text) else StorageRefused)(f"{self._url} answered: {text}")
+        error = refusal(str(reply))
+        return type(error)(f"{self._url} answered: {error}")
 
     def _fill(self) -> None:
         if not (data := self.socket.recv(_READ_SIZE)):
