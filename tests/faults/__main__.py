@@ -8,7 +8,7 @@ import click
 
 from tests.faults import faults
 from tests.faults.campaign import Campaign
-from tests.faults.cluster import Cluster, own_server
+from tests.faults.cluster import POOLS, Cluster, own_server
 
 BROKERS = ("sqlite", "redis", "postgres", "amqp")
 
@@ -19,13 +19,14 @@ BROKERS = ("sqlite", "redis", "postgres", "amqp")
 @click.option("--tasks", default=250_000, help="On each broker.")
 @click.option("--only", multiple=True, help="The name of a function in faults.py.")
 @click.option("--without", multiple=True, help="Likewise.")
+@click.option("--worker", "pools", multiple=True, default=POOLS, help="The flags of each worker.")
 @click.option("--seed", default=1)
-def main(brokers, count, tasks, only, without, seed):
+def main(brokers, count, tasks, only, without, pools, seed):
     """Inflict faults on a loaded cluster, and account for every task and every fire."""
     failed = False
     for kind in brokers:
         folder = Path(tempfile.mkdtemp(prefix=f"potatoq-faults-{kind}-"))
-        with own_server(kind, folder) as (url, server), Cluster(folder, url, server) as cluster:
+        with own_server(kind, folder) as (url, server), Cluster(folder, url, server, pools) as cluster:
             kinds = [getattr(faults, name) for name in only] or faults.possible_on(cluster)
             kinds = [each for each in kinds if each.__name__ not in without]
             report = Campaign(cluster, seed).run(kinds, count, tasks)

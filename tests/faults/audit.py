@@ -12,7 +12,7 @@ BEFORE_A_CRASH = 5.0  # seconds in which RabbitMQ may not have written an acknow
 @dataclass
 class Evidence:
     confirmed: set = field(default_factory=set)  # the send returned
-    followers: dict = field(default_factory=dict)  # a run -> the run that it sends as it ends
+    followers: dict = field(default_factory=dict)  # a run -> the runs whose success sends it
     starts: Counter = field(default_factory=Counter)
     ended: set = field(default_factory=set)
     first_start: dict = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Evidence:
         return {f"fire-{number}" for number in numbers} if self.last_fire else set()
 
     def owed(self):
-        sent_on = {then for first, then in self.followers.items() if self._succeeded(first)}
+        sent_on = {then for then, before in self.followers.items() if all(map(self._succeeded, before))}
         return self.confirmed | sent_on | self.fires()
 
     def _succeeded(self, name):
@@ -65,7 +65,9 @@ class Evidence:
             )
 
         allowed = set(filter(is_allowed, self.doubled()))
-        return allowed | (set(map(self.followers.get, allowed)) & set(self.doubled()))
+        return allowed | {
+            name for name in self.doubled() if allowed.intersection(self.followers.get(name, ()))
+        }
 
     def buried_unstarted(self):
         """Dead letters that never began, and are not marked as of unknown outcome."""

@@ -5,8 +5,11 @@ import random
 import threading
 import time
 
+from potatoq import chord
 from potatoq.exceptions import OperationalError
 from tests.faults.workload import run_name
+
+MIX = {"once": 60, "late": 25, "kept": 5, "eta": 4, "chain": 3, "retry": 3, "chord": 1}
 
 
 class Load(threading.Thread):
@@ -32,24 +35,34 @@ class Load(threading.Thread):
 
     def _send(self, count):
         with self.app.bulk() if count > 1 else contextlib.nullcontext():
-            names = [self._send_one() for _ in range(count)]
+            names = [name for _ in range(count) for name in self._send_one()]
         self.evidence.confirmed.update(names)
 
     def _send_one(self):
+        """Returns the names of the runs that it queued."""
         self._attempts += 1
-        tasks, number, draw = self.app.tasks, self._attempts, self._random.random
+        (kind,) = self._random.choices(list(MIX), MIX.values())
+        name, draw, once = f"{kind}-{self._attempts}", self._random.random, self.app.tasks["once"]
         seconds = 0.08 if draw() < 0.002 else 0.001 if draw() < 0.05 else 0
-        (kind,) = self._random.choices(
-            ["once", "late", "kept", "eta", "chain", "retry"], [60, 25, 5, 4, 3, 3]
-        )
-        name = f"{kind}-{number}"
-        if kind == "retry":
-            self.evidence.followers[name] = run_name(name, 1)
-            tasks["retrying"].apply_async(task_id=name)
-            return name
-        options = {"kept": {"ignore_result": False}, "eta": {"countdown": draw() * 2}}.get(kind, {})
-        if kind == "chain":
-            self.evidence.followers[name] = f"{name}/next"
-            options["link"] = tasks["once"].si().set(task_id=f"{name}/next")
-        tasks["late" if kind == "late" else "once"].apply_async((seconds,), task_id=name, **options)
-        return name
+        call = once.si(seconds).set(task_id=name)
+        match kind:
+            case "late":
+                call = self.app.tasks["late"].si(seconds).set(task_id=name)
+            case "kept":
+                call.set(ignore_result=False)
+            case "eta":
+                call.set(countdown=draw() * 2)
+            case "chain":
+                self.evidence.followers[f"{name}/next"] = [name]
+                call.link(once.si().set(task_id=f"{name}/next"))
+            case "retry":
+                self.evidence.followers[run_name(name, 1)] = [name]
+                call = self.app.tasks["retrying"].si().set(task_id=name)
+            case "chord":
+                members = self.evidence.followers[name] = [f"{name}/{index}" for index in range(3)]
+                chord([once.si().set(task_id=each, ignore_result=False) for each in members], app=self.app)(
+                    call
+                )
+                return members
+        call.apply_async()
+        return [name]
