@@ -26,7 +26,7 @@ _SETTINGS = {
 def _concurrency(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
     if text is None or text.strip().lower() == "auto":
         return text and "auto"
-    return click.INT.convert(text, option, ctx)
+    return click.INT(text, option, ctx)
 
 
 @click.command(context_settings={"allow_extra_args": True, "auto_envvar_prefix": "CELERY_WORKER"})

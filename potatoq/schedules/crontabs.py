@@ -189,7 +189,7 @@ class crontab(BaseSchedule):
                 "Argument cronspec needs to be of any of the following types: int, str, or an iterable type. "
                 f"{type(cronspec)!r} was given."
             )
-        given: Iterable[int] = [cronspec] if isinstance(cronspec, int) else cronspec
+        given: Iterable[Any] = [cronspec] if isinstance(cronspec, int) else cronspec
         values = set()
         for value in given:
             if value >= min_ + max_ or value < min_:

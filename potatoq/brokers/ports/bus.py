@@ -41,6 +41,6 @@ class Bus(Protocol):
     def subscribe(self, channel: Channel, keys: Sequence[str], name: str) -> Subscription:
         """Listen from now on.
 
-        Keys match exactly on a direct channel, as AMQP patterns on a topic, and not at all on a fanout. `name`
-        is that of the listener's queue, on brokers that have one.
+        Keys match exactly on a direct channel, as AMQP patterns on a topic, and not at all on a fanout.
+        `name` is that of the listener's queue, on brokers that have one.
         """

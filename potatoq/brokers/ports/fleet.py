@@ -27,4 +27,4 @@ class Revocations(Protocol):
 
 class Limits(Protocol):
     def reserve(self, key: str, spacing: float) -> float:
-        """Book the key's next free turn, `spacing` seconds after the last one, and return the wait until it."""
+        """Book the key's next free turn, `spacing` seconds after the last, and return the wait until it."""

@@ -24,9 +24,9 @@ class QueueSpec(msgspec.Struct, frozen=True):
 class Outgoing(msgspec.Struct, gc=False):
     """A message to send.
 
-    It goes to `queue`, unless its `delivery_info` names an exchange and the broker has exchanges. Its priority
-    is the property of that name. `due` repeats its ETA: a broker that Celery may share sends it at once, for a
-    worker to park.
+    It goes to `queue`, unless its `delivery_info` names an exchange and the broker has exchanges. Its
+    priority is the property of that name. `due` repeats its ETA: a broker that Celery may share sends it at
+    once, for a worker to park.
     """
 
     queue: QueueSpec
@@ -106,8 +106,9 @@ class Consumer(Protocol):
     def exchange(self, settlement: Settlement, limit: int) -> list[Delivery]:
         """Settle, then take up to `limit` due messages, fairly across the queues, without waiting for any.
 
-        Taking registers the holder and renews its lease. A batch stops growing at about MAX_BATCH_BYTES. After a
-        failed call, the next one puts back whatever the failed one took, even if that call reaches the server late.
+        Taking registers the holder and renews its lease. A batch stops growing at about MAX_BATCH_BYTES.
+        After a failed call, the next one puts back whatever the failed one took, even if that call reaches
+        the server late.
         """
 
     def wait(self, timeout: float, wake_fd: int | None = None) -> None:
@@ -137,7 +138,7 @@ class Queues(Protocol):
     def depth(self, queue: str) -> Depth: ...
 
     def parked(self, queue: str, limit: int) -> list[tuple[float, bytes]]:
-        """When each parked message is due, and its payload, soonest first. Empty where they cannot be seen."""
+        """When each parked message is due, and its payload, soonest first. Empty if they cannot be seen."""
 
     def purge(self, queue: str) -> int:
         """Delete ready and parked messages, and count them."""

@@ -82,8 +82,8 @@ class ScheduleStore(Protocol):
     def commit(self, changes: Sequence[Change]) -> list[int | None]:
         """Apply each change whose record is as expected, with its messages and notes, or else none of it.
 
-        Returns each record's new revision, or None for a conflict. Each call raises the store's revision by one
-        if it applies anything. A call names a key at most once, and holds at most MAX_CHANGES.
+        Returns each record's new revision, or None for a conflict. Each call raises the store's revision by
+        one if it applies anything. A call names a key at most once, and holds at most MAX_CHANGES.
         """
 
     def add_notes(self, notes: Sequence[Note]) -> None: ...
