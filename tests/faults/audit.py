@@ -24,6 +24,9 @@ class Evidence:
     def read(self, ledger, broker):
         letters = broker.dead_letters.page(0, 10**6)
         self.dead = {name_of(unpack(letter.payload).headers): letter.reason for letter in letters}
+        self.read_ledger(ledger)
+
+    def read_ledger(self, ledger):
         with open(ledger, "rb") as file:
             file.seek(self._read)
             lines = file.read().rpartition(b"\n")[0]

@@ -11,6 +11,8 @@ from tests.faults.load import Load
 from tests.faults.workload import FIRE_EVERY
 from tests.support.waiting import wait_until
 
+SHARES_BEHIND = 3  # how far the workers may fall behind, in faults' shares of the tasks
+
 
 @dataclass
 class Report:
@@ -57,6 +59,7 @@ class Campaign:
             self._pass(self._random.random() * 0.1)
             self._inflict(deck.pop())
             self._pass(self._pace)
+            self._keep_up_with(tasks * (number - SHARES_BEHIND) // count, patience)
         while self._active:
             self._pass(0.05)
         self._load.finishing = True
@@ -67,6 +70,13 @@ class Campaign:
         self.evidence.last_fire = int(time.time() / FIRE_EVERY)
         self._recover(patience)
         return Report(self._done, self.evidence, self._judge(), time.monotonic() - began)
+
+    def _keep_up_with(self, started, patience):
+        """Or the faults would be over before most of the tasks had met any."""
+        deadline = time.monotonic() + patience
+        while len(self.evidence.starts) < started and time.monotonic() < deadline:
+            self._pass(0.1)
+            self.evidence.read_ledger(self.cluster.ledger)
 
     def _age_quorum_queues(self):
         """RabbitMQ never elects a leader for one that it made just before a crash."""
