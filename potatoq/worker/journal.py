@@ -20,8 +20,8 @@ from pathlib import Path
 import msgspec
 
 _SIZE = 512 * 1024
-_STARTED, _STARTED_AT = struct.Struct("Q"), 8
-_SPAN, _SPAN_AT = struct.Struct("II"), 16  # of the log; one aligned write, so never half done
+# Words of 8 bytes, each set in one write. `struct` clears a field first, and a kill could leave it so.
+_STARTED, _SPAN = 1, 2  # the span has the log's beginning in its high half, and its end in the low
 _DEATH_AT, _LOG_AT = 24, 256
 _ENTRY = struct.Struct("QI")  # seq, length of the result
 _SUFFIX = ".journal1"
@@ -61,6 +61,12 @@ def _stamp() -> bytes:
     return b"%08x" % zlib.crc32(boot)
 
 
+def make_folder(folder: Path) -> None:
+    """Whatever cleans the temporary folder may have removed it, and its parent."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+
+
 def path_of(folder: Path, holder_id: str) -> Path:
     return folder / f"{holder_id}{_SUFFIX}"
 
@@ -70,7 +76,7 @@ class Journal:
 
     def __init__(self, folder: Path, holder_id: str) -> None:
         self._path = path_of(folder, holder_id)
-        folder.mkdir(mode=0o700, exist_ok=True)
+        make_folder(folder)
         unready = self._path.with_suffix(".new")
         self._fd = os.open(unready, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         fcntl.flock(self._fd, fcntl.LOCK_EX)
@@ -78,10 +84,11 @@ class Journal:
         with open(self._fd, "wb", closefd=False) as file:
             file.write(_stamp().ljust(_SIZE, b"\0"))
         self._map = mmap.mmap(self._fd, _SIZE)
+        self._words = memoryview(self._map).cast("Q")
         self._begin = self.end = _LOG_AT
         unready.rename(self._path)
         _open.add(self)
-        self.start = functools.partial(_STARTED.pack_into, self._map, _STARTED_AT)
+        self.start = functools.partial(self._words.__setitem__, _STARTED)
 
     def has_room_for(self, result: bytes) -> bool:
         return self.end + len(result) < _SIZE // 4
@@ -93,27 +100,28 @@ class Journal:
             self._map[end : end + len(result)] = result
             end += len(result)
         self.end = end
-        _SPAN.pack_into(self._map, _SPAN_AT, self._begin, end)
+        self._words[_SPAN] = self._begin << 32 | end
 
     def forget_before(self, position: int) -> None:
         """Drop what was logged when `end` had this value."""
         self._begin = position
-        _SPAN.pack_into(self._map, _SPAN_AT, position, self.end)
+        self._words[_SPAN] = position << 32 | self.end
         if (length := self.end - position) <= position - _LOG_AT:
             self._map.move(_LOG_AT, position, length)
             self._begin, self.end = _LOG_AT, _LOG_AT + length
-            _SPAN.pack_into(self._map, _SPAN_AT, self._begin, self.end)
+            self._words[_SPAN] = self._begin << 32 | self.end
 
     def close(self, keep: bool) -> None:
         if not keep:
             self._path.unlink(missing_ok=True)
+        self._words.release()
         self._map.close()
         os.close(self._fd)
         _open.discard(self)
 
 
 def note_death(folder: Path, holder_id: str, death: Death) -> None:
-    with contextlib.suppress(FileNotFoundError), path_of(folder, holder_id).open("r+b") as file:
+    with contextlib.suppress(OSError), path_of(folder, holder_id).open("r+b") as file:
         file.seek(_DEATH_AT)
         file.write(msgspec.json.encode(death).ljust(_LOG_AT - _DEATH_AT, b"\0"))
 
@@ -139,8 +147,9 @@ def read(folder: Path, holder_id: str) -> Record | None:
         return None
     if len(data) != _SIZE or not data.startswith(_stamp()):
         return None
-    record = Record(*_STARTED.unpack_from(data, _STARTED_AT))
-    position, end = _SPAN.unpack_from(data, _SPAN_AT)
+    words = memoryview(data).cast("Q")
+    record = Record(words[_STARTED])
+    position, end = divmod(words[_SPAN], 1 << 32)
     while position < end:
         seq, length = _ENTRY.unpack_from(data, position)
         position += _ENTRY.size + length

@@ -32,8 +32,9 @@ class Revoked:
         if mark < self.mark:  # the broker was wiped, and counts from the start again
             mark, keys = self._broker.revocations.since(0)
         if reload:
-            self.keys, self._loaded_at = set(), time.monotonic()
-        self.keys.update(keys)
+            self.keys, self._loaded_at = set(keys), time.monotonic()
+        else:
+            self.keys.update(keys)
         self.mark = mark
 
     def __contains__(self, request: Context) -> bool:

@@ -9,6 +9,8 @@ import struct
 import time
 from pathlib import Path
 
+from potatoq.worker.journal import make_folder
+
 _TIME = struct.Struct("d")
 
 
@@ -19,7 +21,7 @@ class LocalLimits:
         self._folder = folder
 
     def reserve(self, key: str, spacing: float) -> float:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        make_folder(self._folder)
         path = self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.turn"
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
             fcntl.lockf(file, fcntl.LOCK_EX)

@@ -1,9 +1,12 @@
 import os
+import signal
+import time
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from potatoq.worker import journal
+from tests.support.waiting import wait_until
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -50,3 +53,27 @@ def test_a_journal_from_before_a_reboot_proves_nothing(tmp_path):
         file.write(b"lastboot")
 
     assert journal.read(tmp_path, "old") is None
+
+
+def test_a_process_cut_off_at_any_instant_leaves_a_true_record(tmp_path):
+    if not (pid := os.fork()):
+        try:
+            own = journal.Journal(tmp_path, "own")
+            own.finish(1, b"kept")
+            while True:
+                own.start(2)
+                own.forget_before(own._begin)
+        finally:
+            os._exit(1)
+    try:
+        expected = journal.Record(2, {1: b"kept"})
+        wait_until(lambda: journal.read(tmp_path, "own") == expected)
+        for _ in range(300):
+            time.sleep(0.001)
+            os.kill(pid, signal.SIGSTOP)
+            os.waitpid(pid, os.WUNTRACED)
+            assert journal.read(tmp_path, "own") == expected
+            os.kill(pid, signal.SIGCONT)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
