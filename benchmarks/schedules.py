@@ -25,7 +25,9 @@ from {library}.schedules import crontab
 
 app = Celery("proj", broker={url!r})
 app.conf.task_default_queue = {queue!r}
-app.task(name="job")(lambda number=0: None)
+
+@app.task(name="job")
+def job(number=0): ...
 
 def declare(schedules):
     rows = ({{"task": "job", "schedule": each, "args": (n,)}} for n, each in enumerate(schedules))
@@ -58,7 +60,12 @@ class Trial(contextlib.ExitStack):
             self.process = self.enter_context(
                 subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
             )
-            self.callback(self.process.kill)
+            self.callback(self._stop, self.process)
+
+    @staticmethod
+    def _stop(process):
+        assert process.poll() is None, "the scheduler died, so nothing was measured"
+        process.kill()
 
     def cpu(self):
         threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from potatoq.app.entries.model import Entry
 from potatoq.brokers import open_broker
 from potatoq.brokers.ports import Broker, BrokerConfig
 from potatoq.brokers.ports.schedules import ScheduleStore
-from potatoq.exceptions import ImproperlyConfigured
+from potatoq.exceptions import ImproperlyConfigured, StorageError
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
@@ -39,7 +40,7 @@ class Claims:
         self.shared = True  # whether workers can reach the store, and so report on runs
         self._broker: Broker = app.write_broker
         self._own_broker: Broker | None = None
-        self._clock_offset, self._clock_checked = 0.0, -CLOCK_CHECK_SECONDS
+        self._clock_offset, self._clock_checked = time.time() - time.monotonic(), -CLOCK_CHECK_SECONDS
         self._store = self._broker.schedules(self.namespace)
         if self._store is not None:
             return
@@ -80,12 +81,11 @@ class Claims:
 
     def now(self) -> float:
         """The store's clock, read now and then and carried forward in between."""
-        elapsed = time.monotonic()
-        if elapsed - self._clock_checked >= CLOCK_CHECK_SECONDS:
-            now = self._broker.now()
-            self._clock_checked = elapsed = time.monotonic()
-            self._clock_offset = now - elapsed
-        return elapsed + self._clock_offset
+        if time.monotonic() - self._clock_checked >= CLOCK_CHECK_SECONDS:
+            self._clock_checked = time.monotonic()
+            with suppress(StorageError):
+                self._clock_offset = self._broker.now() - time.monotonic()
+        return time.monotonic() + self._clock_offset
 
     def close(self) -> None:
         if self._store is not None:

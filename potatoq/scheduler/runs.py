@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import logging
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from potatoq.app.entries import calls, collect
@@ -17,6 +17,7 @@ from potatoq.exceptions import StorageError
 from potatoq.protocol.task import DEATHS_HEADER
 from potatoq.scheduler import custom, history, messages, old_beat, outcomes, records
 from potatoq.scheduler.claims import Claims, namespace_of
+from potatoq.scheduler.recorder import Recorder, Report
 from potatoq.scheduler.records import Update
 from potatoq.scheduler.state import FORMAT, Active, State, Unreadable
 from potatoq.states import RETRY
@@ -32,7 +33,6 @@ logger = logging.getLogger("celery.beat")
 EXPIRED = "it was still waiting when the entry's next fire time came"
 REPLACED = "it was taken for lost, and a later run of the entry is under way"
 ALREADY_SENT = "a Celery beat sent a run that was already sent"
-MOST_NAMESPACES = 32
 
 
 class Runs:
@@ -40,40 +40,45 @@ class Runs:
 
     def __init__(self, app: Celery, worker_id: str) -> None:
         self._app, self._worker = app, worker_id
-        self._lock = threading.RLock()
-        self._claims: dict[str, Claims] = {}
+        self._recorder = Recorder(app)
         self._dropping_since: dict[str, float] = {}
         self._by_task: dict[str, list[Entry]] | None = None
 
     def admit(self, request: Context) -> str | None:
         """Why the run must not start, or None if it may."""
-        with self._lock:
-            if _key(request) is None:
-                return self._admit_from_beat(request)
-            if request.get(messages.EXCLUSIVE):
-                reason = self._take_turn(request)
-            else:
-                reason = EXPIRED if self._is_stale(request) else None
-            if reason is not None:
-                self._record(request, self._note(request, "DROPPED", None, reason), outcomes.dropped)
-            return reason
+        if _key(request) is None:
+            return self._admit_from_beat(request)
+        if request.get(messages.EXCLUSIVE):
+            reason = self._take_turn(request)
+        else:
+            reason = EXPIRED if self._is_stale(request) else None
+        if reason is not None:
+            self._record(request, self._note(request, "DROPPED", None, reason), outcomes.dropped)
+        return reason
 
     def finished(self, request: Context, state: str, runtime: float | None, error: object = None) -> None:
         if _key(request) is None:
             return
-        with self._lock:
-            reason = None if error is None else saferepr(error, history.REASON_LIMIT)
-            end = outcomes.End(request.id, request.retries or 0, state, self._now(request), reason)
-            if state == RETRY:
-                end.retry_at = _retry_time(getattr(error, "when", None), end.at)
-            note = self._note(request, state, runtime, reason)
-            needed = bool(request.get(messages.EXCLUSIVE))
-            self._record(request, note, lambda stored: outcomes.ended(stored, end), needed)
+        reason = None if error is None else saferepr(error, history.REASON_LIMIT)
+        end = outcomes.End(request.id, request.retries or 0, state, self._now(request), reason)
+        if state == RETRY:
+            end.retry_at = _retry_time(getattr(error, "when", None), end.at)
+        self._record(request, self._note(request, state, runtime, reason), partial(outcomes.ended, end=end))
+        if request.get(messages.EXCLUSIVE):
+            self._recorder.write_now()
+        elif state == RETRY:
+            self.flush()  # or it might land after the end of the next try
+
+    def flush(self) -> None:
+        """Write what is waiting to be recorded. Call it before the process exits."""
+        try:
+            self._recorder.write_now()
+        except StorageError as error:
+            logger.warning("The outcomes of some periodic runs are not recorded: %s", error)
 
     def close(self) -> None:
-        with self._lock:
-            while self._claims:
-                self._claims.popitem()[1].close()
+        self.flush()
+        self._recorder.close()
 
     def _take_turn(self, request: Context) -> str | None:
         run = Active(request.id, self._now(request), self._worker, request.retries or 0, host=gethostname())
@@ -99,21 +104,10 @@ class Runs:
         self._dropping_since.pop(key, None)
         return False
 
-    def _record(
-        self, request: Context, note: Note, change: Callable[[State], None], needed: bool = False
-    ) -> None:
-        def revise(state: State | None) -> Update | None:
-            if state is None:
-                return None
-            change(state)
-            return Update(state, notes=[note])
-
-        try:
-            self._update(request, note.entry, revise)
-        except StorageError as error:
-            if needed:
-                raise
-            logger.warning("Could not record a run of entry %r: %s", request.get(messages.ENTRY), error)
+    def _record(self, request: Context, note: Note, change: Callable[[State], None]) -> None:
+        claims = self._claims_for(request)
+        if claims.exist:
+            self._recorder.add(Report(claims.namespace, note, change))
 
     def _admit_from_beat(self, request: Context) -> str | None:
         claims = self._claims_for(request)
@@ -122,7 +116,8 @@ class Runs:
         now = self._now(request)
         entries = [each for each in self._entries_of(request.task) if calls.is_call_of(each, request)]
         if not entries:
-            return custom.admit_beat_run(self._app, claims.store, request, now)
+            with self._recorder.store(claims.namespace) as store:
+                return custom.admit_beat_run(self._app, store, request, now)
         repeats = [self._stand_down(request, entry, now) for entry in entries]
         return ALREADY_SENT if all(repeats) else None
 
@@ -143,18 +138,22 @@ class Runs:
 
     def _entries_of(self, task: str) -> list[Entry]:
         if self._by_task is None:
-            self._by_task = defaultdict(list)
+            by_task = defaultdict(list)
             for entry in collect.collect(self._app).entries.values():
                 if entry.timing and not entry.unpredictable:
-                    self._by_task[entry.task].append(entry)
+                    by_task[entry.task].append(entry)
+            self._by_task = by_task
         return self._by_task.get(task, [])
 
     def _update(
         self, request: Context, key: str, revise: Callable[[State | None], Update | None]
     ) -> State | None:
         claims = self._claims_for(request)
+        if not claims.exist:
+            return None
         try:
-            return records.update(claims.store, key, revise) if claims.exist else None
+            with self._recorder.store(claims.namespace) as store:
+                return records.update(store, key, revise)
         except Unreadable:
             return None  # the scheduler reports it, and sends no more
 
@@ -170,12 +169,7 @@ class Runs:
 
     def _claims_for(self, request: Context) -> Claims:
         named = request.get(messages.NAMESPACE)
-        namespace = named if isinstance(named, str) and named else namespace_of(self._app)
-        if namespace not in self._claims:
-            if len(self._claims) >= MOST_NAMESPACES:
-                self.close()
-            self._claims[namespace] = Claims(self._app, namespace)
-        return self._claims[namespace]
+        return self._recorder.claims(named if isinstance(named, str) and named else namespace_of(self._app))
 
 
 def _key(request: Context) -> str | None:

@@ -66,6 +66,8 @@ class Site:
     def flush_events(self) -> None:
         if "events" in vars(self):
             self.events.flush()
+        if "runs" in vars(self):
+            self.runs.flush()
 
     def apply(self, order: str, arguments: dict[str, Any]) -> None:
         """Carry out an order that changes how tasks are run."""

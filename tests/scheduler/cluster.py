@@ -72,6 +72,7 @@ class Worker:
         """As a worker would. Returns why the run was not started."""
         if (reason := self.runs.admit(request)) is None:
             self.runs.finished(request, state, 0.25, error)
+        self.runs.flush()
         return reason
 
     def stop(self):

@@ -284,3 +284,4 @@ class World:
                     (now + self.draw.choice((0, 1, HOUR, 13 * HOUR, 30 * HOUR)), node, item[1])
                 )
                 self.most_at_once = max(self.most_at_once, len(self.running))
+            node.runs.flush()

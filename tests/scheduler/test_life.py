@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 import pytest
 
 from potatoq import Potatoq
-from potatoq.exceptions import ScheduleError
+from potatoq.exceptions import ScheduleError, StorageError
 from potatoq.schedules import crontab
-from tests.scheduler.cluster import clock_text, instant, names, times
+from tests.scheduler.cluster import OnClock, clock_text, instant, names, times
+from tests.support.waiting import wait_until
 
 EVERY_10 = {"tick": {"schedule": 10}}
 
@@ -248,3 +249,21 @@ def test_the_cursors_are_retired_only_once_the_workers_have_stopped(cluster):
     cluster.now = instant("11:30")
     cluster.start(worker.app)
     assert cluster.sent() == []
+
+
+def test_outcomes_are_recorded_in_the_background_and_outlast_an_outage(cluster, monkeypatch):
+    monkeypatch.setattr("potatoq.scheduler.recorder.RETRY_AFTER", 0.01)
+    worker = cluster.start({"job": {"schedule": 10}})
+    cluster.run(30)
+    runs, errors = cluster.sent(), [StorageError("down")] * 2
+
+    def read(self, keys):
+        if errors:
+            raise errors.pop()
+        return self._store.read(keys)
+
+    monkeypatch.setattr(OnClock, "read", read, raising=False)
+    for run in runs:
+        worker.runs.finished(run, "FAILURE", 0.1, OSError())
+    assert wait_until(lambda: worker.app.schedules.get("job").failures == 3)
+    assert errors == []
