@@ -105,6 +105,8 @@ def note_queue(state: State, sent: Sequence[Outgoing]) -> None:
     """Record where and from when the run just composed should be found."""
     if sent and (active := state.active) is not None:
         state.active = evolve(active, queue=sent[-1].queue.name, since=sent[-1].due or active.since)
+        for each in sent:  # a worker must see it expire, or the entry would go on waiting for it
+            each.message.properties.pop("expiration", None)
 
 
 def decode(value: bytes) -> State:

@@ -132,3 +132,9 @@ def test_a_worker_of_another_service_reports_the_end(cluster):
     stranger.execute(first_run(cluster))
     cluster.run("08:00:20")
     assert times(cluster.sent()) == ["08:00:20"]
+
+
+def test_a_run_with_expires_is_left_for_a_worker_to_discard(cluster):
+    cluster.start({"job": ALONE["job"] | {"options": {"expires": 0.001}}})
+    run = first_run(cluster)
+    assert (run.expires is not None, "expiration" in run.properties) == (True, False)

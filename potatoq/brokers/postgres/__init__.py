@@ -6,6 +6,7 @@ from pathlib import Path
 
 from potatoq.brokers.ports import BrokerConfig
 from potatoq.brokers.postgres.queues import PostgresQueues
+from potatoq.brokers.postgres.schedules import PostgresScheduleStore
 from potatoq.brokers.sql import SQLBroker
 from potatoq.brokers.sql.options import check_options
 from potatoq.brokers.sql.statements import SQL, broker_schema
@@ -31,6 +32,9 @@ class PostgresBroker(SQLBroker):
             options.get("max_connections", 4),
         )
         super().__init__(PostgresQueues(database))
+
+    def schedules(self, namespace: str) -> PostgresScheduleStore:
+        return PostgresScheduleStore(self.queues, namespace)
 
     def now(self) -> float:
         return float(self.database.run(SQL["now"])[0][0])

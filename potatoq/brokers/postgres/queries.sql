@@ -39,3 +39,16 @@ VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) potatoq.messages
 
 -- name: forget_old_senders
 DELETE FROM potatoq.senders WHERE sent_at < (SELECT potatoq.now() - 86400)
+
+-- name: write_records
+INSERT INTO potatoq.records
+SELECT :namespace, item ->> 0, :revision, (SELECT potatoq.now()), decode(item ->> 1, 'hex')
+FROM jsonb_array_elements(CAST(CAST(:rows AS text) AS jsonb)) AS item
+ON CONFLICT (namespace, key)
+DO UPDATE SET revision = excluded.revision, written_at = excluded.written_at, value = excluded.value
+
+-- name: add_notes
+INSERT INTO potatoq.notes
+SELECT :namespace, item ->> 0, item ->> 1, CAST(item ->> 2 AS double precision), decode(item ->> 3, 'hex')
+FROM jsonb_array_elements(CAST(CAST(:rows AS text) AS jsonb)) AS item
+ON CONFLICT (namespace, entry, id) DO UPDATE SET at = excluded.at, value = excluded.value

@@ -119,12 +119,15 @@ class SQLScheduleStore:
     def _write(self, transaction: Session, changes: list[Change], revision: int) -> None:
         common = {"namespace": self._namespace, "revision": revision}
         transaction.run(SQL["set_revision"], common)
-        transaction.run_many(
-            SQL["write_record"], [{**common, "key": c.key, "value": c.value} for c in changes]
-        )
+        self._write_records(transaction, changes, revision)
         self._add_notes(transaction, [note for change in changes for note in change.notes])
         if any(change.value is None for change in changes):
             transaction.run(SQL["forget_old_deletions"], common)
+
+    def _write_records(self, transaction: Session, changes: Sequence[Change], revision: int) -> None:
+        common = {"namespace": self._namespace, "revision": revision}
+        rows = [{**common, "key": each.key, "value": each.value} for each in changes]
+        transaction.run_many(SQL["write_record"], rows)
 
     def _add_notes(self, session: Session, notes: Sequence[Note]) -> None:
         if notes:
