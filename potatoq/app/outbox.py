@@ -9,15 +9,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from potatoq import exceptions
+from potatoq.app.batches import BULK_BYTES, BULK_MESSAGES, Batches
 from potatoq.app.broadcasting import retrying
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.exceptions import StorageError
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
-
-BULK_MESSAGES = 1000
-BULK_BYTES = 8 * 1024 * 1024
 
 NO_BROKER_HINT = (
     "No broker is configured, so this was Celery's default, RabbitMQ on this machine. Start it, or set "
@@ -79,7 +77,22 @@ class Outbox:
         if buffer.flushes and (len(buffer.messages) >= BULK_MESSAGES or buffer.size >= BULK_BYTES):
             buffer.flush()
 
-    def send(self, messages: Sequence[Outgoing], options: dict[str, Any]) -> None:
+    def put_all(self, stream: Iterator[list[Outgoing]], options: dict[str, Any], ahead: bool) -> None:
+        """With `ahead`, the stream runs while the broker stores a batch, so it must not use the broker."""
+        if (buffer := _buffer.get()) and buffer.outbox is self and not buffer.closed:
+            for messages in stream:
+                self.put(messages, options, None)
+            return
+        batches = Batches(stream)
+        while batch := batches.take():
+            self.send(batch, options, batches.prepare if ahead else None)
+
+    def send(
+        self,
+        messages: Sequence[Outgoing],
+        options: dict[str, Any],
+        meanwhile: Callable[[], None] | None = None,
+    ) -> None:
         """Raises kombu's OperationalError once the retry policy is spent."""
         broker = self._app.write_broker
         if options and (
@@ -89,6 +102,9 @@ class Outbox:
                 return self._send_within(connection, messages)
             broker = self._app.broker_of(connection)
         try:
+            if meanwhile and hasattr(broker.queues, "send_overlapped"):
+                broker.queues.send_overlapped(messages, meanwhile)
+                return None
             return broker.queues.send(messages)
         except StorageError as error:
             if self.persist and _patient.get():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +16,7 @@ from potatoq.app.sealing import Sealer
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.protocol.task import check_id, due_time, task_fields, to_protocol_1
 from potatoq.signals import after_task_publish, before_task_publish, task_sent
-from potatoq.utils import uuid
+from potatoq.utils import uuid, uuids
 
 if TYPE_CHECKING:
     from potatoq.app.amqp import task_message
@@ -110,7 +110,8 @@ class Publisher:
             backend.on_task_call(options.get("producer"), task_id)
 
         if plan:
-            self.outbox.put(sealer.seal(*draft.fill(task_id, args, kwargs), draft.plain, None), options, None)
+            headers, properties, body = draft.fill(task_id, args, kwargs)
+            self.outbox.put(sealer.seal(headers, properties, body, draft.plain, None), options, None)
         elif self._customized:
             self._send_through_amqp(name, task_id, args, kwargs, {"reply_to": reply_to} | options)
         else:
@@ -126,23 +127,32 @@ class Publisher:
             parent.add_trail(result)
         return result
 
-    def send_many(self, task: Task, calls: Iterable[tuple[Any, ...]], options: Options) -> list[Any]:
+    def send_many(
+        self, task: Task, calls: Iterable[tuple[Any, ...]], options: Options, ahead: bool
+    ) -> list[Any]:
+        """`ahead` says that `calls` runs none of the project's code."""
         self.refresh()
         app, backend = self.app, task.backend
         reply_to = getattr(backend, "reply_to", None) or app.thread_oid
         plan = self._lasting_plan(task.name, task, options, reply_to)
         if plan is None or get_current_worker_task():
-            return [self.send(task.name, args, {}, task, options) for args in calls]
+            with app.bulk():
+                return [self.send(task.name, args, {}, task, options) for args in calls]
         options, draft, sealer = plan
-        results, ignored, make_result, put = [], options["ignore_result"], app.AsyncResult, self.outbox.put
-        for args in calls:
-            result = make_result(task_id := uuid(), backend)
-            if ignored:
-                result.ignored = True
-            else:
-                backend.on_task_call(None, task_id)
-            put(sealer.seal(*draft.fill(task_id, args, {}), draft.plain, None), options, None)
-            results.append(result)
+        results: list[Any] = []
+
+        def compose() -> Iterator[list[Outgoing]]:
+            ignored, make_result = options["ignore_result"], app.AsyncResult
+            for args, task_id in zip(calls, uuids(), strict=False):
+                results.append(result := make_result(task_id, backend))
+                if ignored:
+                    result.ignored = True
+                else:
+                    backend.on_task_call(None, task_id)
+                headers, properties, body = draft.fill(task_id, args, {})
+                yield sealer.seal(headers, properties, body, draft.plain, None)
+
+        self.outbox.put_all(compose(), options, ahead)
         return results
 
     def _lasting_plan(self, name: str, task: Task | None, options: Options, reply_to: str) -> _Plan | None:

@@ -146,7 +146,7 @@ class Task(TaskOptions):
             options.update(
                 task_id=task_id, producer=producer, link=link, link_error=link_error, shadow=shadow
             )
-        if app.conf.task_always_eager:
+        if app.conf.get("task_always_eager"):
             return eager.apply_as_if_sent(self, args, kwargs, options)
         return app.send_task(self.name, args, kwargs, task_type=self, **options)
 
@@ -160,9 +160,10 @@ class Task(TaskOptions):
     def delay_many(self, calls: Iterable[Iterable[Any]], **options: Any) -> list[AsyncResult]:
         """Send one call for each tuple of arguments, in few round trips."""
         app = self.app
+        if self._sends_plainly():
+            ahead = isinstance(calls, list | tuple)
+            return app.publisher.send_many(self, self._checked(calls), self._send_options | options, ahead)
         with app.bulk():
-            if self._sends_plainly():
-                return app.publisher.send_many(self, self._checked(calls), self._send_options | options)
             return [self.apply_async(tuple(args), **options) for args in calls]
 
     def _checked(self, calls: Iterable[Iterable[Any]]) -> Iterator[tuple[Any, ...]]:

@@ -132,6 +132,16 @@ def test_many_calls_are_each_checked_and_announced(memory_app, echo):
     assert announced == [(1,), (2,)]
 
 
+@pytest.mark.parametrize("kind", [list, iter])
+def test_calls_before_a_bad_one_are_sent_once(broker_url, kind):
+    with Celery(broker=broker_url, set_as_current=False) as app:
+        task = app.task(name="one", shared=False)(lambda value: None)
+        with pytest.raises(TypeError, match="positional"):
+            task.delay_many(kind([*((number,) for number in range(2300)), (1, 2), (3,)]))
+
+        assert app.broker.queues.depth("celery").ready == 2300
+
+
 def test_a_change_between_two_sends_takes_effect(memory_app, echo):
     echo.delay()
     echo.ignore_result = True

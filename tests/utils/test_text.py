@@ -1,3 +1,4 @@
+import itertools
 import os
 import uuid as standard_uuid
 from collections import OrderedDict
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from potatoq.exceptions import ImproperlyConfigured
-from potatoq.utils import imports, nodenames, text, uuid
+from potatoq.utils import imports, nodenames, text, uuid, uuids
 from potatoq.utils.saferepr import saferepr
 from potatoq.utils.urls import redact
 
@@ -114,7 +115,7 @@ def test_node_names_expand():
 
 
 def test_ids_are_distinct_version_4_uuids():
-    ids = {uuid() for _ in range(500)}
+    ids = {uuid() for _ in range(250)} | set(itertools.islice(uuids(), 250))
     assert len(ids) == 500
     assert all(str(standard_uuid.UUID(each, version=4)) == each for each in ids)
 

@@ -127,6 +127,11 @@ MAX_BATCH_BYTES = 4 * 1024 * 1024
 
 
 class Queues(Protocol):
+    """A broker whose server is slow to store a batch may add `send_overlapped(messages, meanwhile)`.
+
+    That is `send`, which may call `meanwhile()` while it waits for the server.
+    """
+
     def send(self, messages: Sequence[Outgoing]) -> None:
         """Return only once the broker has them all. Many messages take few round trips."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -32,17 +32,19 @@ class PostgresQueues(SQLQueues):
         self._senders = Senders()
         self._channels = functools.lru_cache(256)(self._channels_of)
 
-    def send(self, messages: Sequence[Outgoing]) -> None:
+    def send(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None] | None = None) -> None:
         rows = [row_of(message) for message in messages]
         sender, serial = ticket = self._senders.take(messages)
         try:
             for parameters in self._chunks(rows):
                 serial += 1
-                self.database.call(SQL["send"], {"sender": sender, "serial": serial, **parameters})
+                self.database.call(SQL["send"], {"sender": sender, "serial": serial, **parameters}, meanwhile)
         except StorageError:
             self._senders.failed(ticket, messages)
             raise
         self._senders.succeeded((sender, serial))
+
+    send_overlapped = send
 
     def send_within(self, connection: Any, messages: Sequence[Outgoing]) -> None:
         """The messages exist if and only if the transaction of the caller's connection commits."""

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import psycopg
@@ -119,7 +119,9 @@ class Connection:
         except BaseException as error:
             raise self._fail(error) from None
 
-    def call(self, query: str, parameters: Parameters) -> list[Row]:
+    def call(
+        self, query: str, parameters: Parameters, meanwhile: Callable[[], None] | None = None
+    ) -> list[Row]:
         """`run` for a hot statement, in which the server can tell each parameter's type."""
         text, names = _compile(query, self._schema)
         try:
@@ -129,6 +131,10 @@ class Connection:
             else:
                 name = self._prepared.get(query) or self._prepare(query, text)
                 self._pgconn.send_query_prepared(name, values, formats, pq.Format.BINARY)
+            if meanwhile:
+                while self._pgconn.flush():
+                    self._await_server(writing=True)
+                meanwhile()
             return self._rows()
         except BaseException as error:
             raise self._fail(error) from None
@@ -202,13 +208,16 @@ class Connection:
     def _next_result(self) -> pq.abc.PGresult | None:
         pgconn = self._pgconn
         while (unsent := pgconn.flush()) or pgconn.is_busy():
-            if not wait_for((self.socket,), self.timeout, (self.socket,) if unsent else ()):
-                raise StorageError(f"PostgreSQL at {self._url}: no answer for {self.timeout:g} s")
-            pgconn.consume_input()
+            self._await_server(writing=bool(unsent))
         result = pgconn.get_result()
         if result is not None and result.status == pq.ExecStatus.FATAL_ERROR:
             raise psycopg.errors.error_from_result(result)
         return result
+
+    def _await_server(self, writing: bool) -> None:
+        if not wait_for((self.socket,), self.timeout, (self.socket,) if writing else ()):
+            raise StorageError(f"PostgreSQL at {self._url}: no answer for {self.timeout:g} s")
+        self._pgconn.consume_input()
 
     def _note_notifications(self) -> None:
         while self._pgconn.notifies():

@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from potatoq.drivers.postgres import address
 from potatoq.drivers.postgres.connection import BEGIN, Connection, qualify
@@ -56,9 +56,11 @@ class PostgresDatabase:
         with self._borrow() as connection:
             return connection.run(query, parameters)
 
-    def call(self, query: str, parameters: Parameters) -> list[Row]:
+    def call(
+        self, query: str, parameters: Parameters, meanwhile: Callable[[], None] | None = None
+    ) -> list[Row]:
         with self._borrow() as connection:
-            return connection.call(query, parameters)
+            return connection.call(query, parameters, meanwhile)
 
     def run_slow(self, query: str, parameters: Parameters = NO_PARAMETERS, /) -> list[Row]:
         """For a statement that may rightly keep the server silent for minutes."""
