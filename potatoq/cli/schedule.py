@@ -95,7 +95,7 @@ def _explain(app: Celery, entry: Status, listing: Listing) -> None:
         "Entry": entry.name,
         "About": entry.description,
         "Task": entry.task,
-        "Schedule": entry.schedule and f"{entry.words} ({entry.schedule})",
+        "Schedule": f"{entry.words} ({entry.schedule})" if entry.timetable else entry.schedule,
         "Time zone": entry.timezone,
         "State": "; ".join(["active"] * (entry.state == "active") + entry.remarks),
         "Owner": entry.owner,

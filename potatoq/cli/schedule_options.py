@@ -19,7 +19,7 @@ def _or_none(convert: Callable[[str], Any]) -> Callable[[str], Any]:
 
 def _json(text: str) -> Any:
     try:
-        return json.loads(text) or _CLEARED
+        return _CLEARED if (value := json.loads(text)) is None else value
     except (ValueError, RecursionError) as error:
         raise ValueError(f"expected JSON: {error}") from error
 

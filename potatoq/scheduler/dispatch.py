@@ -132,7 +132,7 @@ class Dispatcher:
         """The leader sends everything, except what only a process that declares it can compose."""
         if stored is not None and stored.added is not None:
             return self._leads and entry.runs_in(self._app.conf.environment)
-        if entry.unpredictable or not entry.local:
+        if entry.unpredictable or not (entry.local or messages.distrusts_store(self._app)):
             return self._leads and not entry.unpredictable
         own = self.declared.entries.get(entry.key)
         if own is None or own.fingerprint != entry.fingerprint:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from potatoq.app.entries import calls
 from potatoq.app.entries.collect import Declared
 from potatoq.app.entries.model import Call, Entry
+from potatoq.exceptions import ScheduleError
 from potatoq.protocol import json
 from potatoq.scheduler import custom
 from potatoq.scheduler.decision import Send
@@ -25,6 +27,8 @@ NAMESPACE = "periodic_namespace"  # the worker that runs it may belong to anothe
 DEADLINE = "periodic_deadline"
 PERIOD = "periodic_period_ms"
 EXCLUSIVE = "periodic_exclusive"
+
+_call_fields = attrgetter("task", "args", "kwargs", "options")
 
 
 @lru_cache(maxsize=64)
@@ -82,8 +86,20 @@ def publish(app: Celery, declared: Declared, entry: Entry, send: Send, namespace
         task.apply_async(args, kwargs, **options)
 
 
+def distrusts_store(app: Celery) -> bool:
+    """Signing keeps whoever can write to the broker from choosing calls, so none kept there is signed."""
+    return bool(app.conf.task_serializer == "auth" and not app.conf.beat_store_url)
+
+
 def _call_of(app: Celery, declared: Declared, entry: Entry) -> Call:
     own = declared.entries.get(entry.key)
+    if own is not entry and distrusts_store(app):
+        if own is None or own.problem or _call_fields(own) != _call_fields(entry):
+            raise ScheduleError(
+                "messages are signed, and its call comes from the broker. Declare it in code, "
+                "or set beat_store_url to a store that you trust"
+            )
+        entry = own
     if own is not None and own.fingerprint == entry.fingerprint and own.problem is None:
         call = declared.calls[entry.key]
         if own is not entry:

@@ -129,6 +129,7 @@ def status_of(survey: Survey, key: str, count: int, after: float) -> Status:
     facts = survey.facts(entry)
     state = standing(entry, stored or states.blank(entry.name, entry.task), facts).state
     status = Status(entry.name, entry.task, entry.text, owner=entry.owner, description=entry.description)
+    status.timezone = zone_name(survey.app.timezone)
     status.run_as = messages.identity_of(survey.app, entry)
     status.problem = entry.problem or facts.problem or _own_problem(survey, key, stored)
     if state.added is None:

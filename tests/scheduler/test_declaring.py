@@ -188,11 +188,12 @@ def test_nothing_in_beat_schedule_stops_a_worker_from_starting(app, caplog):
         "no task": {"schedule": 5},
         "no dict": 5,
     }
+    app.add_periodic_task(5, app.signature("ping") | app.signature("ping"), name="chain")
     app.load()
     title, heading, *rows = startup_lines(app)
     Scheduler(app, "worker").step()
     assert (title, heading.split()[:3]) == (
-        "7 periodic entries, time zone UTC",
+        "8 periodic entries, time zone UTC",
         ["ENTRY", "TASK", "SCHEDULE"],
     )
     assert [row.split("  ")[0] for row in rows if "paused: " not in row] == ["key", "typo"]

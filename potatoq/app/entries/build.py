@@ -53,6 +53,8 @@ def build(name: str, task: str, options: Mapping[str, Any], defaults: Defaults) 
     if problems := unknown(options):
         raise ScheduleError(problems[0])
     name, task = values.text("the entry's name", name), values.text("the task's name", task)
+    if task == "celery.chain":
+        raise ScheduleError("a chain is not a task. Schedule a task that starts the chain")
     options = for_environment(options, defaults.environment)
     fields = plain_fields(options)
     fields.setdefault("grace", defaults.grace)
