@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from potatoq import states
 from potatoq.exceptions import ChordError, StorageError
+from potatoq.protocol.task import COPY_HEADER
 from potatoq.utils import uuid
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ logger = logging.getLogger("celery.backends.base")
 
 CLAIM_SECONDS = 6
 DONE_SECONDS = 300
+_AGAIN = "again:"
 
 
 class Claim(enum.IntEnum):
@@ -66,10 +68,22 @@ def report(backend: NativeBackend, request: Any, state: str, result: Any) -> Non
     body = backend.app.signature(request.chord)
     with _renewing(tally, group_id, token):
         if is_new or not _has_started(backend, body):
-            _send_body(backend, request, body)
+            _send_body(backend, request, body, token if is_new else _AGAIN + token)
         # An error must not reach the worker, which would report the member, and so send the body, again.
         persist = backend.app.publisher.outbox.persist or backend._with_retries
         persist(tally.finish, group_id)
+
+
+def is_second_copy(backend: Any, request: Any) -> bool:
+    """A worker that dies just after sending a body has it sent again. The first copy to ask here runs."""
+    if not getattr(backend, "counts_chords", False):
+        return False
+    group_id, token = request.get(COPY_HEADER)
+    starts = f"{group_id}:{request.id}"
+    is_first, _ = backend.tally.count(starts, "start", 0, token.encode())
+    first = token if is_first else backend.tally.parts(starts)[0].decode()
+    # Two that were each sent once are two runs of a chord whose ids were given.
+    return bool(first != token and (first.startswith(_AGAIN) or token.startswith(_AGAIN)))
 
 
 def _has_started(backend: NativeBackend, body: Any) -> bool:
@@ -93,12 +107,18 @@ def _renewing(tally: Tally, group_id: str, token: str) -> Iterator[None]:
         over.set()
 
 
-def _send_body(backend: NativeBackend, request: Any, body: Any) -> None:
+def _send_body(backend: NativeBackend, request: Any, body: Any, token: str) -> None:
+    publisher = backend.app.publisher
     try:
         values = _values(backend, request.group)
-        with backend.app.publisher.patiently():
+        with publisher.collect() as messages:
             lineage = {"parent_id": request.id, "root_id": request.root_id}
             body.apply_async((values,), **{name: value for name, value in lineage.items() if value})
+        for outgoing in messages:
+            outgoing.message.headers[COPY_HEADER] = [request.group, token]
+        if messages:
+            with publisher.patiently():
+                publisher.outbox.send(messages, {})
     except StorageError:
         raise
     except Exception as error:
@@ -106,7 +126,7 @@ def _send_body(backend: NativeBackend, request: Any, body: Any) -> None:
         failure = error if isinstance(error, ChordError) else ChordError(f"Callback error: {error!r}")
         if failure is not error:
             failure.__cause__ = error
-        with backend.app.publisher.patiently():
+        with publisher.patiently():
             backend.chord_error_from_stack(body, failure)
 
 

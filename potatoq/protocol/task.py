@@ -20,6 +20,8 @@ _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 DEATHS_HEADER = "potatoq_deaths"
 # Set on a message that waited for its turn under a rate limit.
 TURN_HEADER = "potatoq_turn"
+# On a chord's body: the chord's id, and a token that tells this copy from any other.
+COPY_HEADER = "potatoq_copy"
 # When it was sent, in epoch seconds.
 SENT_HEADER = "potatoq_sent"
 
@@ -29,7 +31,7 @@ STANDARD_HEADERS = frozenset(
         *("lang", "task", "id", "shadow", "eta", "expires", "group", "group_index", "retries", "timelimit"),
         *("root_id", "parent_id", "argsrepr", "kwargsrepr", "origin", "ignore_result", "stamped_headers"),
         *("stamps", "replaced_task_nesting", "compression", "redelivered", DEATHS_HEADER, TURN_HEADER),
-        SENT_HEADER,
+        *(SENT_HEADER, COPY_HEADER),
     }
 )
 _PROTOCOL_1_FIELDS = ("task", "id", "group", "group_index", "retries", "eta", "expires", "timelimit")

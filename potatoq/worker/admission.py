@@ -15,7 +15,7 @@ from potatoq.brokers.ports.queues import Delivery, Requeue, Settlement
 from potatoq.exceptions import MessageError, NotRegistered, StorageError
 from potatoq.protocol.envelope import Message, unpack
 from potatoq.protocol.serializers import Decoder
-from potatoq.protocol.task import TURN_HEADER, is_usable_id
+from potatoq.protocol.task import COPY_HEADER, TURN_HEADER, is_usable_id
 from potatoq.utils.imports import symbol_by_name
 from potatoq.utils.text import printable
 from potatoq.utils.time import rate
@@ -79,6 +79,7 @@ class Admission:
                     or headers["soft_time_limit"]
                     or "periodic" in headers
                     or "celery_beat_task" in headers
+                    or COPY_HEADER in headers
                 ) and (wait := self._examine(job)):
                     others.requeued.append(wait)
                 else:

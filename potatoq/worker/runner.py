@@ -9,7 +9,9 @@ import time
 from potatoq import signals, states
 from potatoq.app import trace
 from potatoq.app.trace import Outcome
+from potatoq.backends.chords import is_second_copy
 from potatoq.exceptions import WorkerShutdown, WorkerTerminate
+from potatoq.protocol.task import COPY_HEADER
 from potatoq.worker.feed import Disowned, Feed
 from potatoq.worker.interrupts import HardLimit, Terminate
 from potatoq.worker.jobs import Fate, Job, dead_letter, is_periodic
@@ -72,6 +74,8 @@ class Runner:
             self._endings.revoked(job, "expired" if job.expired else "revoked")
             return False
         reason = site.persist(site.runs.admit, request) if is_periodic(request) else None
+        if request.get(COPY_HEADER) and site.persist(is_second_copy, job.plan.task.backend, request):
+            reason = "this chord's body was sent twice, and the other copy has started"
         if reason:
             logger.info("Skipping %r[%r]: %s", request.task, request.id, reason)
         return not reason

@@ -53,7 +53,7 @@ HEADERS = [
         "stamps",
     ),
     *("compression", "periodic", "periodic_fire_time", "celery_beat_task", "potatoq_deaths", "potatoq_turn"),
-    *("headers", "children", "get", "utc", "sent_at"),
+    *("headers", "children", "get", "utc", "potatoq_sent", "potatoq_copy"),
 ]
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from potatoq import chord
 from tests.faults.probes import dead_letters, memory_of
 
 TASKS = """
@@ -170,3 +171,29 @@ def test_what_becomes_of_a_batch_whose_worker_is_killed(make_project, broker_url
         assert all(reason.startswith("outcome unknown") for reason in letters.values())
     if host_survives or broker_url.startswith("redis"):
         assert sorted(started) == list(range(400))
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis", "postgres"])
+def test_a_chord_body_runs_once_though_its_sender_dies_before_noting_it(make_project, request, store):
+    dies_once = """
+tally = type(app.backend.tally)
+finish = tally.finish
+
+def die_once(self, group_id):
+    if not os.path.exists("died"):
+        open("died", "w").close()
+        os.kill(os.getpid(), 9)
+    finish(self, group_id)
+    record("noted", group_id, time.time())
+
+if os.environ.get("DIES_ONCE"):
+    tally.finish = die_once
+"""
+    url = request.getfixturevalue(f"{store}_url")
+    project = make_project(url, TASKS + dies_once, backend=url)
+    note = project.module.note
+    project.worker(env={"DIES_ONCE": "1"})
+    chord([note.si("member")], note.si("body").set(ignore_result=True)).delay()
+    project.wait_until(lambda: seen(project, "noted"))
+    note.delay("last").get(45)
+    assert seen(project, "start") == ["member", "body", "last"]
