@@ -23,7 +23,7 @@ from potatoq.app.periodic import PeriodicDeclarations
 from potatoq.app.publisher import Publisher
 from potatoq.app.storage import Storage
 from potatoq.app.utils import appstr
-from potatoq.exceptions import AlwaysEagerIgnored, ImproperlyConfigured
+from potatoq.exceptions import AlwaysEagerIgnored
 from potatoq.utils import cached_property, uuid
 from potatoq.utils.dispatch import Signal
 from potatoq.utils.imports import symbol_by_name
@@ -261,8 +261,20 @@ class Celery(Configuration, TaskCatalog, Storage, PeriodicDeclarations):
 
         return describe(self)
 
-    def setup_security(self, *args: Any, **kwargs: Any) -> None:
-        raise ImproperlyConfigured("potatoq does not support message signing (setup_security).")
+    def setup_security(
+        self,
+        allowed_serializers: Iterable[str] | None = None,
+        key: Any = None,
+        key_password: str | bytes | None = None,
+        cert: Any = None,
+        store: Any = None,
+        digest: str | None = "sha256",
+        serializer: str = "json",
+    ) -> None:
+        """Turn on message signing, for the whole process."""
+        from potatoq.security import setup_security
+
+        setup_security(allowed_serializers, key, key_password, cert, store, digest, serializer, self)
 
 
 App = Celery

@@ -39,7 +39,7 @@ MISTAKES = {
     "autoscale": (["-A", "shop", "worker", "--autoscale", "many"], "", "MAX,MIN"),
     "concurrency": (["-A", "shop", "worker", "-c", "100000"], "", "1 to 1,000"),
     "log file": (["-A", "shop", "worker", "-f", "no/such/folder.log"], "", "no/such/folder.log"),
-    "lacking setting": (["-A", "shop", "worker"], "app.conf.security_key = 'k'", "security_key"),
+    "lacking setting": (["-A", "shop", "worker"], "app.conf.worker_agent = 'a'", "worker_agent"),
     "rate limit": (["-A", "shop", "worker"], "app.task(name='t', rate_limit='3/week')(lambda: 1)", "3/week"),
     "driver": (
         ["-A", "shop", "-b", "redis://localhost:1", "worker"],

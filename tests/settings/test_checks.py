@@ -55,8 +55,8 @@ def test_a_wrong_value_is_refused_with_what_was_expected(name, value, message):
 
 
 def test_a_missing_feature_is_refused_by_name():
-    assert problems(security_key="/k") == [
-        (True, "security_key is set, but potatoq does not support message signing.")
+    assert problems(worker_agent="shop:Agent") == [
+        (True, "worker_agent is set, but potatoq does not support worker agents.")
     ]
 
 

@@ -23,7 +23,6 @@ _NEVER_NONE = {
     "worker_lost_after",
 }
 _FEATURES = {
-    "security": "message signing",
     "worker_agent": "worker agents",
     "worker_autoscaler": "custom autoscaler classes",
     "worker_consumer": "custom consumer classes",
@@ -52,8 +51,7 @@ def _check_value(conf: Settings, name: str) -> Problem | None:
     if value == option.default or (value is None and name not in _NEVER_NONE):
         return None
     if name in LACKING:
-        feature = _FEATURES.get(name) or _FEATURES["security"]
-        return Problem(name, f"{name} is set, but potatoq does not support {feature}.", True)
+        return Problem(name, f"{name} is set, but potatoq does not support {_FEATURES[name]}.", True)
     if name in OTHER_STORES:
         store = name.partition("_")[0]
         in_use = str(conf.result_backend).lower().startswith(("gs:" if store == "gcs" else store,))
