@@ -152,6 +152,16 @@ def test_commands_reach_only_the_workers_named(make_project, sqlite_url):
     assert sorted(project.records()) == [["add", 0], ["add", 21]]
 
 
+@pytest.mark.parametrize("url", ["redis_url", "sqlite_url", "postgres_schema_url"])
+def test_a_question_to_all_ends_with_the_last_answer(make_project, request, url):
+    project = make_project(request.getfixturevalue(url), TASKS)
+    for name in "ab":
+        project.worker("-n", f"{name}@h", "-P", "solo")
+    project.wait_until(lambda: len(project.app.broker.registry.workers()) == 2)
+
+    assert set(project.app.control.inspect(timeout=3600).ping()) == {"a@h", "b@h"}
+
+
 def test_a_worker_answers_again_after_the_broker_restarts(make_project, redis_server):
     project = make_project(redis_server.url, TASKS)
     project.worker("-P", "solo")

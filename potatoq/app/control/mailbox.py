@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from potatoq.app.broadcasting import Listener, broker_for, compose, readable, retrying
 from potatoq.brokers.ports.bus import Channel, ListenerQueue, Subscription
+from potatoq.exceptions import StorageError
 from potatoq.protocol.envelope import Message
 from potatoq.protocol.serializers import Decoder
 from potatoq.utils import uuid
@@ -54,7 +55,8 @@ class Mailbox:
         conf = app.conf
         self._app = app
         self._connection = connection
-        self._decoder = Decoder(["json", *conf.accept_content])
+        is_signed = conf.task_serializer == "auth"
+        self._decoder = Decoder(conf.accept_content if is_signed else ["json", *conf.accept_content])
         self.namespace = conf.control_exchange
         queue = ListenerQueue(conf.control_queue_ttl, conf.control_queue_expires)
         self._replies = Channel(f"reply.{self.namespace}.pidbox", "direct", queue=queue)
@@ -63,14 +65,18 @@ class Mailbox:
         )
         self._commands = Channel(f"{self.namespace}.pidbox", "fanout", queue=queue)
 
-    def _publish(self, channel: Channel, key: str, value: Any, **headers: Any) -> None:
+    def _publish(self, channel: Channel, key: str, value: Any, **headers: Any) -> int | None:
         app = self._app
         message = compose(value, app.conf.task_serializer, headers | {"clock": app.events.clock.forward()})
         bus = broker_for(app, self._connection, write=True).bus
-        retrying(lambda: bus.publish(channel, key, message), app.conf.task_publish_retry_policy)
+        policy = app.conf.task_publish_retry_policy
+        reached: int | None = retrying(lambda: bus.publish(channel, key, message), policy)
+        return reached
 
-    def cast(self, command: Command, timeout: float | None = None) -> None:
-        self._publish(self._commands, "", command.as_dict(), expires=time.time() + timeout if timeout else 0)
+    def cast(self, command: Command, timeout: float | None = None) -> int | None:
+        """Returns how many listeners it reached, if the broker can tell."""
+        expires = time.time() + timeout if timeout else 0
+        return self._publish(self._commands, "", command.as_dict(), expires=expires)
 
     def call(
         self,
@@ -79,9 +85,11 @@ class Mailbox:
         limit: int | None = None,
         callback: Callable[[Any], Any] | None = None,
     ) -> list[Any]:
-        """Collect replies until there are `limit` of them, or none has come for `timeout` seconds."""
+        """Collect replies until there are `limit`, all are in, or none has come for `timeout` seconds."""
         replies: list[Any] = []
-        with closing(self.ask(command, timeout)) as inbox:
+        with closing(self.inbox_for(command)) as inbox:
+            reached = self.cast(command, timeout)
+            limit = limit or self._if_everyone(reached)
             deadline = time.monotonic() + (timeout or 0)
             while not limit or len(replies) < limit:
                 left = 1.0 if timeout is None else max(0, deadline - time.monotonic())
@@ -95,8 +103,17 @@ class Mailbox:
                     deadline = time.monotonic() + (timeout or 0)
         return replies
 
-    def ask(self, command: Command, timeout: float | None = None) -> Subscription:
-        """Send the command, and return an inbox that only its replies reach."""
+    def _if_everyone(self, reached: int | None) -> int | None:
+        """A proxy may count fewer listeners than there are, so the roll of live workers must agree."""
+        with suppress(StorageError):
+            if reached and reached == len(
+                broker_for(self._app, self._connection, write=True).registry.workers()
+            ):
+                return reached
+        return None
+
+    def inbox_for(self, command: Command) -> Subscription:
+        """An inbox that only its replies will reach, once it is cast."""
         key = command.ticket = uuid()
         command.reply_to = ReplyAddress(self._replies.name, key)
         bus = broker_for(self._app, self._connection, write=True).bus
@@ -104,11 +121,6 @@ class Mailbox:
             lambda: bus.subscribe(self._replies, [key], f"{key}.{self._replies.name}"),
             self._app.conf.task_publish_retry_policy,
         )
-        try:
-            self.cast(command, timeout)
-        except BaseException:
-            inbox.close()
-            raise
         return inbox
 
     def read(self, messages: Iterable[Message]) -> Iterator[Any]:

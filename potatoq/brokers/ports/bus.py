@@ -36,7 +36,8 @@ class Subscription(Protocol):
 
 
 class Bus(Protocol):
-    def publish(self, channel: Channel, key: str, message: Message) -> None: ...
+    def publish(self, channel: Channel, key: str, message: Message) -> int | None:
+        """On a fanout, returns how many listeners it reached, if the broker can tell."""
 
     def subscribe(self, channel: Channel, keys: Sequence[str], name: str) -> Subscription:
         """Listen from now on.

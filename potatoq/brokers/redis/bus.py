@@ -27,7 +27,7 @@ class RedisBus:
         self._server = server
         self._exchanges = exchanges
 
-    def publish(self, channel: Channel, key: str, message: Message) -> None:
+    def publish(self, channel: Channel, key: str, message: Message) -> int | None:
         address = {
             "delivery_info": {"exchange": channel.name, "routing_key": key},
             "delivery_tag": str(uuid.uuid4()),
@@ -36,13 +36,15 @@ class RedisBus:
             msgspec.structs.replace(message, properties={"priority": 0} | message.properties | address)
         )
         if channel.kind != "direct":
-            self._server.redis.call("PUBLISH", self._exchanges.channel(channel.name, key), payload)
-            return
+            return int(
+                self._server.redis.call("PUBLISH", self._exchanges.channel(channel.name, key), payload)
+            )
         commands: list[Command] = []
         for name in self._exchanges.bound(channel.name, key):
             inbox = self._server.options.ready_key(name, 0)
             commands += ("LPUSH", inbox, payload), ("EXPIRE", inbox, _UNREAD_REPLY_SECONDS)
         self._server.redis.pipeline(commands)
+        return None
 
     def subscribe(self, channel: Channel, keys: Sequence[str], name: str) -> Subscription:
         if channel.kind == "direct":

@@ -62,11 +62,11 @@ class SQLBus:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def publish(self, channel: Channel, key: str, message: Message) -> None:
-        if self._database.run(
-            SQL["publish"], {"channel": channel.name, "key": key, "payload": pack(message)}
-        ):
+    def publish(self, channel: Channel, key: str, message: Message) -> int:
+        row = {"channel": channel.name, "key": key, "payload": pack(message)}
+        if reached := self._database.run(SQL["publish"], row):
             self._database.notify(_topic(channel))
+        return len(reached)
 
     def subscribe(self, channel: Channel, keys: Sequence[str], name: str) -> SQLSubscription:
         return SQLSubscription(self._database, channel, keys)

@@ -87,8 +87,10 @@ def _mingle(node: Node, stop: threading.Event) -> None:
     """Learn what running Celery workers hold as revoked: they keep that in memory only."""
     mailbox = Mailbox(node.app)
     deadline = time.monotonic() + _MINGLE_SECONDS
+    hello = Command("hello", {"from_node": node.hostname, "revoked": None})
     try:
-        with closing(mailbox.ask(Command("hello", {"from_node": node.hostname, "revoked": None}))) as inbox:
+        with closing(mailbox.inbox_for(hello)) as inbox:
+            mailbox.cast(hello)
             while time.monotonic() < deadline and not stop.is_set():
                 for reply in mailbox.read(inbox.receive(_LONGEST_WAIT)):
                     for answer in filter(None, reply.values()):
