@@ -34,7 +34,7 @@ UNPARK_BATCH = 1000
 
 class AMQPQueues:
     def __init__(self, broker: AMQPBroker, confirm: bool) -> None:
-        self.send = Sender(broker.server, broker.roster, confirm).send
+        self.send = self.send_overlapped = Sender(broker.server, broker.roster, confirm).send
         self._broker = broker
         self._server = broker.server
         self._parked: Counter[str] = Counter()

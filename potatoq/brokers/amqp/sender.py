@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from potatoq.brokers.amqp.roster import Roster
 from potatoq.brokers.amqp.topology import declare_target, is_temporary
@@ -69,12 +69,12 @@ class Sender:
         self._confirm = confirm
         self._unfinished: dict[int, Attempt] = {}  # by the identity of their first message
 
-    def send(self, messages: Sequence[Outgoing]) -> None:
+    def send(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None] | None = None) -> None:
         if not messages:
             return
         attempt = (self._unfinished and self._resume(messages)) or Attempt(messages)
         try:
-            self._send(attempt)
+            self._send(attempt, meanwhile)
         except StorageError as error:
             if not isinstance(error, Unanswered):
                 attempt.give_up()
@@ -95,12 +95,12 @@ class Sender:
             attempt.give_up()
         return attempt
 
-    def _send(self, attempt: Attempt) -> None:
+    def _send(self, attempt: Attempt, meanwhile: Callable[[], None] | None) -> None:
         queues = {each.queue.name: each.queue for each in attempt.messages}
         with self._server.borrow(again=attempt.channel.link if attempt.channel else None) as link:
             if not link.declared.issuperset(queues):
                 self._declare(link, [queue for name, queue in queues.items() if name not in link.declared])
-            self._publish(link, attempt)
+            self._publish(link, attempt, meanwhile)
             if attempt.tasks:
                 self._declare(link, list(queues.values()))  # one may have been deleted since
                 self._publish(link, attempt)
@@ -110,9 +110,11 @@ class Sender:
                 f"{strays[0].exchange!r} with routing key {strays[0].key!r}. Bind one in task_queues."
             )
 
-    def _publish(self, link: Link, attempt: Attempt) -> None:
+    def _publish(self, link: Link, attempt: Attempt, meanwhile: Callable[[], None] | None = None) -> None:
         if (channel := attempt.channel) is None:
             attempt.publish(channel := link.confirming if self._confirm else link.unconfirmed)
+        if meanwhile:
+            meanwhile()
         attempt.finish(channel)
 
     def _declare(self, link: Link, queues: list[QueueSpec]) -> None:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 METHOD, HEADER, BODY = 1, 2, 3
 MAX_PREFETCH = 65535  # asking for no limit gets 2,000 from a quorum queue
 
-_FLUSH_AT = 256 * 1024
+_FLUSH_AT = 64 * 1024  # so that the server starts on a batch while the rest is framed
 _PUBLISH = serialization.dumps("BBB", (*spec.Basic.Publish, 0))
 _DELIVER = serialization.dumps("BB", spec.Basic.Deliver)
 _frame_start = Struct(">BHI").pack
