@@ -9,7 +9,10 @@ NEED_NO_SERVER = [
     "declaring",
     "eagerly",
     "fixtures",
+    "helpers",
+    "monitoring",
     "results",
+    "scheduling",
     "signatures",
     "stamps",
 ]

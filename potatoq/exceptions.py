@@ -89,6 +89,10 @@ class Reject(TaskPredicate):
 class Retry(TaskPredicate):
     """The task will run again, `when` seconds from now or at that time."""
 
+    message: str | None = None
+    exc: BaseException | None = None
+    when: float | datetime | None = None
+
     def __init__(
         self,
         message: str | None = None,

@@ -151,6 +151,14 @@ def parse_gid(gid: int | str) -> int:
         raise KeyError(f"Group does not exist: {gid}") from None
 
 
+def setuid(uid: int | str) -> None:
+    os.setuid(parse_uid(uid))
+
+
+def setgid(gid: int | str) -> None:
+    os.setgid(parse_gid(gid))
+
+
 def maybe_drop_privileges(uid: int | str | None = None, gid: int | str | None = None) -> None:
     """Become this user and group for good. The group defaults to the user's own."""
     try:
@@ -200,7 +208,8 @@ class Signals:
             return name
         if not isinstance(name, str) or not name.isupper():
             raise TypeError("signal name must be uppercase string.")
-        return int(getattr(_signal, f"SIG{name.removeprefix('SIG')}"))
+        number: int = getattr(_signal, f"SIG{name.removeprefix('SIG')}")
+        return number
 
     def supported(self, name: int | str) -> bool:
         try:
@@ -218,6 +227,12 @@ class Signals:
     def update(self, _d_: Any = None, **handlers: Any) -> None:
         for name, handler in dict(_d_ or {}, **handlers).items():
             self[name] = handler
+
+    def arm_alarm(self, seconds: float) -> None:
+        _signal.setitimer(_signal.ITIMER_REAL, seconds)
+
+    def reset_alarm(self) -> None:
+        self.arm_alarm(0)
 
     def reset(self, *names: int | str) -> None:
         self.update(dict.fromkeys(names, self.default))
@@ -247,6 +262,16 @@ def set_mp_process_title(progname: str, info: str | None = None, hostname: str |
     return set_process_title(
         f"{progname}{f': {hostname}' if hostname else ''}:{current_process().name}", info
     )
+
+
+def strargv(argv: list[str]) -> str:
+    """A command's arguments, for a process title."""
+    return " ".join(argv[2 if "manage" in argv[0] else 1 :])
+
+
+def get_fdmax(default: int | None = None) -> int | None:
+    """How many files this process may have open, or `default` if there is no limit."""
+    return limit if (limit := os.sysconf("SC_OPEN_MAX")) > 0 else default
 
 
 def pyimplementation() -> str:

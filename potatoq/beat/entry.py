@@ -112,4 +112,4 @@ class ScheduleEntry:
     def __repr__(self) -> str:
         keywords = (f"{name}={value!r}" for name, value in (self.kwargs or {}).items())
         arguments = ", ".join([*map(repr, self.args or ()), *keywords])
-        return f"<{type(self).__name__}: {self.name} {self.task}({arguments}) {self.schedule}>"
+        return f"<{type(self).__name__}: {self.name} {self.task}({arguments}) {self.schedule}"  # as Celery's

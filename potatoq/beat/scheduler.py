@@ -71,7 +71,6 @@ class Scheduler:
 
     def setup_schedule(self) -> None:
         self.merge_inplace(self.app.conf.beat_schedule)
-        self.install_default_entries(self.schedule)
 
     def install_default_entries(self, data: Mapping[str, Any]) -> None:
         name = "celery.backend_cleanup"
@@ -227,6 +226,10 @@ class PersistentScheduler(Scheduler):
         self.schedule_filename = kwargs.get("schedule_filename")
         self._store: dict[str, Any] = {"entries": {}}
         super().__init__(*args, **kwargs)
+
+    def setup_schedule(self) -> None:
+        super().setup_schedule()
+        self.install_default_entries(self.schedule)
 
     def get_schedule(self) -> Any:
         return self._store.setdefault("entries", {})

@@ -11,7 +11,7 @@ from typing import Any, Self
 from potatoq._state import app_or_default
 from potatoq.app.broadcasting import broker_for, compose, connection_of, operational_errors, retrying
 from potatoq.brokers.ports.bus import Channel
-from potatoq.events.event import Event, group_from
+from potatoq.events.event import Event, get_exchange, group_from
 from potatoq.exceptions import StorageError
 from potatoq.utils.nodenames import anon_nodename
 from potatoq.utils.time import utcoffset
@@ -60,6 +60,10 @@ class EventDispatcher:
         self._exchange = Channel(self.app.conf.event_exchange, "topic", durable=True)
         self._grouped: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
         self._unsent: deque[tuple[Any, str]] = deque(maxlen=MAX_UNSENT)
+
+    @property
+    def exchange(self) -> Any:
+        return get_exchange(self.connection or self.app.connection_for_write(), self._exchange.name)
 
     def __enter__(self) -> Self:
         return self

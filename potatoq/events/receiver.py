@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
+import msgspec
+
 from potatoq._state import app_or_default
 from potatoq.app.broadcasting import Listener, broker_for, connection_of, logger, operational_errors, readable
 from potatoq.brokers.ports.bus import Channel, ListenerQueue
+from potatoq.events.event import get_exchange
 from potatoq.exceptions import ImproperlyConfigured
 from potatoq.protocol.serializers import Decoder
 from potatoq.utils import uuid
@@ -48,6 +51,7 @@ class EventReceiver:
         self.routing_key = routing_key
         self.node_id = node_id or uuid()
         self.queue_prefix = queue_prefix or conf.event_queue_prefix
+        self._name = f"{self.queue_prefix}.{self.node_id}"
         self.accept = {conf.event_serializer, "json"} if accept is None else set(accept)
         self.clock = self.app.events.clock
         queue = ListenerQueue(
@@ -64,6 +68,20 @@ class EventReceiver:
     @property
     def connection(self) -> Any:
         return connection_of(self.channel)
+
+    @property
+    def exchange(self) -> Any:
+        return get_exchange(self.connection or self.app.connection_for_read(), self._exchange.name)
+
+    @property
+    def queue(self) -> Any:
+        """What the receiver listens on, as kombu would declare it."""
+        from kombu import Queue
+
+        options = msgspec.structs.asdict(self._exchange.queue)
+        return Queue(
+            self._name, self.exchange, self.routing_key, auto_delete=not options["durable"], **options
+        )
 
     def capture(
         self, limit: int | None = None, timeout: float | None = None, wakeup: bool = True
@@ -83,8 +101,7 @@ class EventReceiver:
     ) -> Iterator[None]:
         """`capture`, yielding after each event."""
         broker = broker_for(self.app, self.channel, write=False)
-        name = f"{self.queue_prefix}.{self.node_id}"
-        with closing(Listener(broker, self._exchange, [self.routing_key], name)) as listener:
+        with closing(Listener(broker, self._exchange, [self.routing_key], self._name)) as listener:
             with operational_errors():
                 listener.connect()
             self.on_consume_ready(self.connection, self.channel, [], wakeup=wakeup)

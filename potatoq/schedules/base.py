@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from potatoq._state import get_current_app
 from potatoq.schedules.sources import EPOCH
-from potatoq.schedules.sun import Sun, load_ephem
+from potatoq.schedules.sun import HORIZONS, Sun, load_ephem
 from potatoq.utils.time import humanize_seconds, maybe_make_aware, maybe_timedelta, remaining, timezone
 
 
@@ -121,6 +121,8 @@ class schedule(BaseSchedule):
 
 class solar(BaseSchedule):
     """An event of the sun, such as `sunrise` or `dusk_civil`, at a latitude and longitude."""
+
+    _all_events = frozenset(HORIZONS)  # projects offer these as choices
 
     def __init__(self, event: str, lat: float, lon: float, **kwargs: Any) -> None:
         self.ephem = load_ephem()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import count, islice
+from operator import length_hint
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -150,6 +151,9 @@ class _regen(UserList[T]):
 
     def __bool__(self) -> bool:
         return self._reach(1)
+
+    def __length_hint__(self) -> int:
+        return len(self._seen) + length_hint(self._rest)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)

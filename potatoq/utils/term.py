@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _COLORS = ("black", "red", "green", "yellow", "blue", "magenta", "cyan", "white")
@@ -20,6 +19,11 @@ _CODES = {
 RESET_SEQ = "\033[0m"
 
 
+def fg(s: object) -> str:
+    """The escape sequence that turns on the colour with this number."""
+    return f"\033[1;{s}m"
+
+
 class colored:
     """Text in a style. Each colour and style is a method: `c = colored(); c.red("a", c.bold("b"))`."""
 
@@ -32,10 +36,13 @@ class colored:
     def names(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _COLORS}
 
+    def node(self, s: Iterable[object], op: str) -> colored:
+        return type(self)(*s, enabled=self.enabled, op=op)
+
     def __getattr__(self, style: str) -> Callable[..., colored]:
         if style not in _CODES:
             raise AttributeError(style)
-        return partial(type(self), enabled=self.enabled, op=f"\033[{_CODES[style]}m")
+        return lambda *s: self.node(s, f"\033[{_CODES[style]}m")
 
     def no_color(self) -> str:
         return "".join(part.no_color() if isinstance(part, colored) else str(part) for part in self.s)

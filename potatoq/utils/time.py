@@ -42,7 +42,7 @@ WEEKDAYS = {name: number for number, name in enumerate(DAYNAMES)}
 YEARMONTHS = {name: number for number, name in enumerate(MONTHNAMES, 1)}
 ZERO = timedelta(0)
 
-_RATE_PERIODS = {"s": 1, "m": 60, "h": 3600}
+_RATE_PERIODS = {"s": (1, 1), "m": (60, 1), "h": (60, 60)}  # in two steps, to round as Celery does
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
@@ -158,7 +158,14 @@ def maybe_timedelta(delta: object) -> object:
 def maybe_iso8601(dt: datetime | str | None) -> datetime | None:
     if not dt:
         return None
-    return dt if isinstance(dt, datetime) else datetime.fromisoformat(dt)
+    if isinstance(dt, datetime):
+        return dt
+    try:
+        return datetime.fromisoformat(dt)
+    except ValueError:  # the rarer forms, such as "2024-01" and "T24:00"
+        from dateutil.parser import isoparse
+
+        return isoparse(dt)
 
 
 def is_naive(dt: datetime) -> bool:
@@ -238,17 +245,24 @@ def rate(r: str | float | None) -> float:
     if not isinstance(r, str):
         return r
     count, _, period = r.partition("/")
-    return float(count) / _RATE_PERIODS[period.strip().lower() or "s"] or 0
+    seconds, minutes = _RATE_PERIODS[period.strip().lower() or "s"]
+    return float(count) / seconds / minutes or 0
 
 
 def weekday(name: str) -> int:
     """A weekday's number from its name; Sunday is 0."""
-    return WEEKDAYS[name[:3].lower()]
+    return _numbered(name, WEEKDAYS)
 
 
 def yearmonth(name: str) -> int:
     """A month's number from its name; January is 1."""
-    return YEARMONTHS[name[:3].lower()]
+    return _numbered(name, YEARMONTHS)
+
+
+def _numbered(name: str, numbers: dict[str, int]) -> int:
+    if (number := numbers.get(name[:3].lower())) is None:
+        raise KeyError(name)
+    return number
 
 
 def humanize_seconds(

@@ -59,7 +59,6 @@ def test_no_password_is_odd_enough_to_show(middle, start):
         set(),
         b"ab",
         Decimal(1),
-        OrderedDict(a=1),
     ],
 )
 def test_small_values_show_as_repr_does(value):

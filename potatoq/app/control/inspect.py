@@ -81,16 +81,15 @@ class Inspect:
 
     def reserved(self, safe: bool | None = None) -> Any:
         """Tasks that are taken and have not started."""
-        return self._request("reserved", safe=safe)
+        return self._request("reserved", **({"safe": safe} if safe else {}))
 
     def scheduled(self, safe: bool | None = None) -> Any:
         """Tasks that wait for their ETA."""
-        return self._request("scheduled", safe=safe)
+        return self._request("scheduled", **({"safe": safe} if safe else {}))
 
     def query_task(self, *ids: Any) -> Any:
-        if len(ids) == 1 and isinstance(ids[0], list | tuple):
-            ids = tuple(ids[0])
-        return self._request("query_task", ids=ids)
+        given_as_list = len(ids) == 1 and isinstance(ids[0], list | tuple)
+        return self._request("query_task", ids=ids[0] if given_as_list else ids)
 
     def revoked(self) -> Any:
         return self._request("revoked")

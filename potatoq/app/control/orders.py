@@ -28,6 +28,27 @@ class Control:
         bound: type[Inspect] = self.app.subclass_with_self(Inspect, reverse="control.inspect")
         return bound
 
+    @cached_property
+    def mailbox(self) -> Any:
+        """kombu's view of the control exchange, for projects that read its names or listen on it."""
+        from kombu.pidbox import Mailbox as KombuMailbox
+
+        conf = self.app.conf
+        queue = {
+            f"queue_{name}": conf[f"control_queue_{name}"]
+            for name in ("ttl", "expires", "durable", "exclusive")
+        }
+        return KombuMailbox(
+            conf.control_exchange,
+            type="fanout",
+            accept=conf.accept_content,
+            serializer=conf.task_serializer,
+            reply_queue_ttl=conf.control_queue_ttl,
+            reply_queue_expires=conf.control_queue_expires,
+            producer_pool=self.app.amqp.producer_pool,
+            **queue,
+        )
+
     def broadcast(
         self,
         command: str,
@@ -55,7 +76,8 @@ class Control:
         mailbox = Mailbox(self.app, connection or channel)
         with operational_errors():
             if not reply:
-                return mailbox.cast(message)
+                mailbox.cast(message)
+                return None
             return mailbox.call(message, timeout, limit or len(names or ()), callback)
 
     def purge(self, connection: Any = None) -> int:

@@ -157,7 +157,7 @@ class Messagebuffer(Evictable):
 
 
 class BufferMap(Evictable, OrderedDict[Any, Messagebuffer]):
-    """A queue per key. When all of them hold too much, the one used longest ago loses items."""
+    """A queue per key. When all of them hold too much, they lose their oldest items in turn."""
 
     def __init__(self, maxsize: int | None, iterable: Any = None, bufmaxsize: int = 1000) -> None:
         super().__init__(iterable or ())
@@ -193,5 +193,7 @@ class BufferMap(Evictable, OrderedDict[Any, Messagebuffer]):
         if buffer:
             buffer.take()
             self.total -= 1
-        if not buffer:
+        if buffer:
+            self.move_to_end(key)
+        else:
             del self[key]
