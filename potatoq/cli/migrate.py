@@ -1,12 +1,14 @@
-"""`potatoq migrate`: set up the tables ahead of their first use."""
+"""`potatoq migrate`: set up the tables ahead of their first use, or move tasks between brokers."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from potatoq.cli.common import pass_app
+from potatoq.cli.values import CommaList
+from potatoq.utils.text import pluralize, printable
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -26,18 +28,59 @@ def _databases(app: Celery) -> list[tuple[str, Database]]:
 
 @click.command()
 @click.option("--sql", is_flag=True, help="Print the SQL that sets up an empty database, and change nothing.")
-@click.argument("brokers", nargs=-1, metavar="")
+@click.option(
+    "-a", "--ack-messages", is_flag=True, help="Remove each task from SOURCE. The default is to copy."
+)
+@click.option("-Q", "--queues", type=CommaList(), help="Only these queues. old:new renames one.")
+@click.option("-T", "--tasks", type=CommaList(), help="Only tasks of these names.")
+@click.option("-n", "--limit", type=click.IntRange(1), help="At most this many.")
+@click.option("-t", "--timeout", type=click.FloatRange(0, min_open=True), help="Seconds to wait for a task.")
+@click.option("-F", "--forever", is_flag=True, help="Go on with new tasks until interrupted.")
+@click.argument("brokers", nargs=-1, metavar="[SOURCE DESTINATION]")
 @pass_app
-def migrate(app: Celery, sql: bool, brokers: tuple[str, ...]) -> None:
-    """Create or upgrade potatoq's tables in PostgreSQL or SQLite.
+def migrate(app: Celery, sql: bool, brokers: tuple[str, ...], **options: Any) -> None:
+    """Create or upgrade potatoq's tables in PostgreSQL or SQLite, as their first user does if its role may.
 
-    The first process to use them does this anyway, if its role may.
+    Given two broker URLs, copy or move the waiting tasks from one to the other instead.
     """
-    if brokers:
-        raise click.UsageError(
-            "This sets up tables. Unlike Celery's command, it does not move messages between brokers: "
-            "keep a worker on the old broker until it is empty."
-        )
+    options = {name: value for name, value in options.items() if value}
+    if len(brokers) == 2 and not sql:
+        _move_tasks(app, brokers[0], brokers[1], options)
+    elif brokers or options:
+        raise click.UsageError("To move tasks, give two broker URLs, and not --sql.")
+    else:
+        _set_up_tables(app, sql)
+
+
+def _move_tasks(app: Celery, source_url: str, dest_url: str, options: dict[str, Any]) -> None:
+    from potatoq.contrib.migrate import migrate_tasks
+    from potatoq.contrib.migrate.scan import field_of, renaming
+
+    def report(state: Any, *found: Any) -> None:
+        task = f"{field_of('task', *found)}[{field_of('id', *found)}]"
+        click.echo(printable(f"Migrating task {state.count}/{state.strtotal}: {task}"))
+
+    source, dest = _connection(app, source_url), _connection(app, dest_url)
+    names = renaming(options.get("queues"))
+    if app.broker_of(source).url == app.broker_of(dest).url and (not names or names.keys() & names.values()):
+        raise click.UsageError("The two brokers are the same. To move tasks within one, use -Q old:new.")
+    count = migrate_tasks(source, dest, app=app, callback=report, **options).count
+    tasks = f"{count} {pluralize(count, 'task')}"
+    click.echo(
+        f"Moved {tasks}." if "ack_messages" in options else f"Copied {tasks}; the source keeps its own."
+    )
+
+
+def _connection(app: Celery, url: str) -> Any:
+    """The app's transport options are for its own broker only."""
+    from potatoq.app.base import Celery
+
+    if "://" not in url:
+        raise click.UsageError("SOURCE and DESTINATION are broker URLs, such as redis://host/0.")
+    return (app if url == app.broker_url() else Celery(set_as_current=False, fixups=[])).connection(url)
+
+
+def _set_up_tables(app: Celery, sql: bool) -> None:
     if not (databases := _databases(app)):
         click.echo("Nothing to migrate: this app keeps no tables in PostgreSQL or SQLite.", err=True)
     for role, database in databases:

@@ -38,12 +38,6 @@ def test_the_printed_sql_sets_up_a_sqlite_file(make_project, sqlite_url):
     assert project.app.broker.queues.depth("celery").ready == 1
 
 
-def test_celerys_form_of_the_command_is_refused_with_the_reason(make_project, memory_url):
-    done = make_project(memory_url, "").run("migrate", "memory://a", "memory://b")
-    assert done.returncode == 2
-    assert "does not move messages" in done.stderr
-
-
 def test_an_app_without_tables_is_told_so(make_project, memory_url):
     done = make_project(memory_url, "", backend=None).run("migrate")
     assert (done.returncode, done.stdout) == (0, "")
