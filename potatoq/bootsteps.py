@@ -102,16 +102,20 @@ class ConsumerStep(StartStopStep):
         self._thread.join(5)
 
 
-def make_steps(given: Iterable[Any], parent: Any, options: dict[str, Any]) -> list[Step]:
-    """Each step comes after those that it requires."""
+def requirements_of(given: Iterable[Any]) -> dict[type[Step], list[type[Step]]]:
     requirements: dict[type[Step], list[type[Step]]] = {}
     unread = sorted(_classes(given), key=lambda cls: (not cls.last, cls.name))
     while unread:
         if (cls := unread.pop()) not in requirements:
             requirements[cls] = _classes(cls.requires)
             unread += requirements[cls]
+    return requirements
+
+
+def make_steps(given: Iterable[Any], parent: Any, options: dict[str, Any]) -> list[Step]:
+    """Each step comes after those that it requires."""
     try:
-        order = list(graphlib.TopologicalSorter(requirements).static_order())
+        order = list(graphlib.TopologicalSorter(requirements_of(given)).static_order())
     except graphlib.CycleError as error:
         raise ImproperlyConfigured(f"These bootsteps require each other: {error.args[1]}") from None
     steps = [cls(parent, **options) for cls in sorted(order, key=lambda cls: cls.last)]

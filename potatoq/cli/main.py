@@ -12,6 +12,7 @@ from potatoq import compat, signals
 from potatoq._version import __version__
 from potatoq.cli.common import Invocation
 from potatoq.cli.green import patch_for_pool
+from potatoq.utils import launch
 from potatoq.utils.imports import symbol_by_name
 from potatoq.utils.text import did_you_mean
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from potatoq.app import Celery
 
 COMMANDS = {
+    "amqp": ("potatoq.cli.amqp:amqp", "Declare, read and delete queues and exchanges by hand."),
     "beat": ("potatoq.cli.beat:beat", "Send periodic runs, and run no tasks."),
     "call": ("potatoq.cli.tasks:call", "Send a task by name."),
     "control": ("potatoq.cli.remote:control", "Give the workers an order."),
@@ -26,10 +28,15 @@ COMMANDS = {
     "dead": ("potatoq.cli.dead:dead", "List, show, send again and purge dead letters."),
     "doctor": ("potatoq.cli.doctor:doctor", "Check a Celery project before it moves."),
     "events": ("potatoq.cli.events:events", "Watch workers and tasks."),
+    "graph": ("potatoq.cli.graph:graph", "Draw the workers or the bootsteps, for Graphviz."),
     "health": ("potatoq.cli.watch:health", "Check this host's workers, for a container's probe."),
     "inspect": ("potatoq.cli.remote:inspect", "Ask the workers a question."),
     "list": ("potatoq.cli.queues:list_", "List the queues and their bindings."),
-    "migrate": ("potatoq.cli.migrate:migrate", "Create or upgrade the tables in PostgreSQL or SQLite."),
+    "logtool": ("potatoq.cli.logtool:logtool", "Find failed and unfinished tasks in a worker's log."),
+    "migrate": (
+        "potatoq.cli.migrate:migrate",
+        "Create or upgrade the tables, or move tasks between brokers.",
+    ),
     "multi": ("potatoq.cli.multi:multi", "Start and stop workers in the background."),
     "purge": ("potatoq.cli.queues:purge", "Delete every waiting message."),
     "queues": ("potatoq.cli.watch:queues", "Show what waits in each queue."),
@@ -41,6 +48,7 @@ COMMANDS = {
     "shell": ("potatoq.cli.shell:shell", "Open a Python shell with the app and its tasks."),
     "status": ("potatoq.cli.remote:status", "List the workers that are online."),
     "top": ("potatoq.cli.watch:top", "Watch queues, workers and running tasks."),
+    "upgrade": ("potatoq.cli.upgrade:upgrade", "Give old settings in a file their present names."),
     "worker": ("potatoq.cli.worker:worker", "Run tasks and periodic entries."),
     "workers": ("potatoq.cli.watch:workers", "Show each live worker's load and health."),
 }
@@ -125,7 +133,7 @@ def _with_app_first(args: list[str]) -> list[str]:
 def potatoq(ctx: click.Context, /, **options: Any) -> None:
     """Run and manage tasks and periodic entries."""
     if options["workdir"]:
-        os.chdir(options["workdir"])
+        launch.change_folder(options["workdir"])
     variables = {
         "CELERY_BROKER_URL": options["broker"],
         "CELERY_RESULT_BACKEND": options["result_backend"],

@@ -1,0 +1,3 @@
+from potatoq.cli.amqp import amqp
+
+__all__ = ["amqp"]

@@ -1,0 +1,3 @@
+from potatoq.cli.tasks import call
+
+__all__ = ["call"]

@@ -1,0 +1,3 @@
+from potatoq.cli.events import events
+
+__all__ = ["events"]

@@ -1,0 +1,3 @@
+from potatoq.cli.graph import graph
+
+__all__ = ["graph"]

@@ -1,0 +1,3 @@
+from potatoq.cli.queues import list_
+
+__all__ = ["list_"]

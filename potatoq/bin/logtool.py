@@ -1,0 +1,3 @@
+from potatoq.cli.logtool import logtool
+
+__all__ = ["logtool"]

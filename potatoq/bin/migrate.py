@@ -1,0 +1,3 @@
+from potatoq.cli.migrate import migrate
+
+__all__ = ["migrate"]

@@ -1,0 +1,3 @@
+from potatoq.cli.multi import multi
+
+__all__ = ["multi"]

@@ -1,0 +1,3 @@
+from potatoq.cli.queues import purge
+
+__all__ = ["purge"]

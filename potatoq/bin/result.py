@@ -1,0 +1,3 @@
+from potatoq.cli.tasks import result
+
+__all__ = ["result"]

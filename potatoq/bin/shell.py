@@ -1,0 +1,3 @@
+from potatoq.cli.shell import shell
+
+__all__ = ["shell"]

@@ -1,0 +1,3 @@
+from potatoq.cli.upgrade import upgrade
+
+__all__ = ["upgrade"]
