@@ -1,6 +1,7 @@
 """`python -m benchmarks` runs potatoq and its peers in turn, and prints medians and ratios as Markdown."""
 
 import argparse
+import compileall
 import os
 import platform
 import sys
@@ -20,6 +21,7 @@ SECTIONS = {
     "celery": ("Beside Celery on Redis", versus.celery_cases, 3),
     "wide": ("Other workloads on Redis", versus.wide_cases, 1),
     "commands": ("Commands", versus.command_cases, 1),
+    "own": ("Commands that Celery lacks", versus.own_command_cases, 1),
     "results": ("Results kept on the broker's server", versus.result_cases, 1),
     "idle": ("An idle worker", versus.idle_cases, 1),
     "backlog": ("Ten times the backlog", versus.backlog_cases, 1),
@@ -62,6 +64,7 @@ def report(plan):
 
 def main():
     plan, lines = parse(), []
+    compileall.compile_dir(ROOT / "potatoq", quiet=1)  # as installing does for the peers
     with Servers() as plan.servers:
         for line in report(plan):
             print(line, flush=True)

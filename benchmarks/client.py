@@ -5,8 +5,6 @@ import sys
 from importlib import import_module
 from time import monotonic
 
-BULK = 1000
-
 
 def rate(send, step, seconds, most):
     """Tasks a second, once connected."""
@@ -23,10 +21,11 @@ def act(module, action, arguments):
         return getattr(module, action)(**arguments)
     if action == "send":
         return rate(module.send, 200, **arguments)
+    bulk = getattr(module, "BULK", 1000)
     if action == "send_bulk":
-        return rate(module.send_bulk, BULK, **arguments)
-    for start in range(0, arguments["tasks"], BULK):
-        module.send_bulk(start, min(start + BULK, arguments["tasks"]))
+        return rate(module.send_bulk, bulk, **arguments)
+    for start in range(0, arguments["tasks"], bulk):
+        module.send_bulk(start, min(start + bulk, arguments["tasks"]))
     return None
 
 

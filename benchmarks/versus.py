@@ -14,12 +14,20 @@ AS_POTATOQ = {"library": "potatoq"}
 COMMANDS = (
     "status",
     "inspect ping -d w@bench",
-    "inspect active -d w@bench",
-    "control enable_events -d w@bench",
+    "inspect active",
+    "control enable_events",
     "call noop -a [0,1]",
+    "result done",
     "purge -f",
     "report",
+    "shell --python",
+    "graph bootsteps",
+    "logtool stats log",
+    "multi names 2",
+    "upgrade settings settings.py --no-backup",
 )
+OWN_COMMANDS = ("schedule", "queues", "workers", "health", "dead list")
+NEED_A_WORKER = ("status", "inspect", "control", "workers", "health")
 
 
 def _trial(plan, library, tasks=1000, broker="redis", results=False, settings=None, **setup):
@@ -62,14 +70,32 @@ def memory(plan, library):
         return trial.memory_mb()
 
 
-def command(plan, library, arguments, with_worker=False):
+def _launch_to_exit(trial, arguments):
+    started = monotonic()
+    trial.run(arguments)
+    return (monotonic() - started) * 1000
+
+
+def import_time(plan, library, statement):
+    program = f"from time import monotonic as now; at = now(); {statement.format(library)}; print(now() - at)"
     with _trial(plan, library) as trial:
-        if with_worker:
+        return float(trial.run(["-c", program])) * 1000
+
+
+def help_time(plan, library):
+    with _trial(plan, library) as trial:
+        return _launch_to_exit(trial, ["-m", library, "--help"])
+
+
+def command(plan, library, line):
+    with _trial(plan, library, results=line.startswith("result")) as trial:
+        (trial.folder / "settings.py").write_text("CELERY_ALWAYS_EAGER = True\n")
+        if line.startswith("result"):
+            trial.client("scenes", "store_result", AS_POTATOQ, task_id="done")
+        if line.startswith(NEED_A_WORKER):
             _start(trial, "--without-mingle -n w@bench")
             trial.wait_until_ready()
-        started = monotonic()
-        trial.run([each.format(library) for each in arguments])
-        return (monotonic() - started) * 1000
+        return _launch_to_exit(trial, ["-m", library, "-A", PROJECT, *line.split()])
 
 
 def drain(plan, library, flags="", tasks=None, fill=None, action="fill", per_task=1, **setup):
@@ -111,8 +137,9 @@ def celery_cases(plan):
     yield _both("chord of 1,000", "ms", scene, plan, "chord", {"size": 1000}, "-B", results=True)
     yield _both("launch to first task", "ms", first_task, plan)
     yield _both("worker memory (PSS)", "MB", memory, plan)
-    yield _both("`from ... import Celery`", "ms", command, plan, ["-c", "from {} import Celery"])
-    yield _both("`--help`", "ms", command, plan, ["-m", "{}", "--help"])
+    yield _both("`import`", "ms", import_time, plan, "import {}")
+    yield _both("`from ... import Celery`", "ms", import_time, plan, "from {} import Celery")
+    yield _both("`--help`", "ms", help_time, plan)
 
 
 def wide_cases(plan):
@@ -153,10 +180,12 @@ def wide_cases(plan):
 
 def command_cases(plan):
     for line in COMMANDS:
-        needs_worker = line.startswith(("status", "inspect", "control"))
-        yield _both(
-            f"`{line}`", "ms", command, plan, ["-m", "{}", "-A", PROJECT, *line.split()], needs_worker
-        )
+        yield _both(f"`{line}`", "ms", command, plan, line)
+
+
+def own_command_cases(plan):
+    for line in OWN_COMMANDS:
+        yield Case(f"`{line}`", "ms", {US: partial(command, plan, "potatoq", line)})
 
 
 def result_cases(plan):

@@ -14,6 +14,7 @@ app = library.Celery("bench", broker=URL)
 app.conf.update(task_default_queue=QUEUE, **SETUP.get("settings", {}))
 if SETUP["library"] == "potatoq":
     app.conf.worker_state_dir = str(Path("state").absolute())
+    BULK = 10_000
 
 
 @app.task(name="noop")
@@ -65,7 +66,7 @@ def send(start, stop):
 
 def send_bulk(start, stop):
     if SETUP["library"] == "potatoq":
-        noop.delay_many((number, 1) for number in range(start, stop))
+        noop.delay_many([(number, 1) for number in range(start, stop)])
         return
     with app.producer_or_acquire() as producer:
         for number in range(start, stop):

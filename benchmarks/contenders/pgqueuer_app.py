@@ -9,6 +9,7 @@ from pgqueuer import AsyncpgDriver, Queries, QueueManager
 from benchmarks.contenders import URL, stamps
 
 BATCH = 1000
+BULK = 10_000
 
 
 async def _queries():

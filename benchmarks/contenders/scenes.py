@@ -37,6 +37,10 @@ def fill_with_chain(tasks):
     library.chain([noop.si(number, 1) for number in range(tasks)]).delay()
 
 
+def store_result(task_id):
+    app.backend.mark_as_done(task_id, 1)
+
+
 def _median_ms(action, seconds):
     action()
     times, deadline = [], monotonic() + seconds
