@@ -67,9 +67,9 @@ class Storage:
             chosen = self._chosen[write] = (version, self.broker_at(self.broker_url(write)))
         return chosen[1]
 
-    def broker_at(self, url: str, options: dict[str, Any] | None = None) -> Broker:
+    def broker_config(self, url: str, options: dict[str, Any] | None = None) -> BrokerConfig:
         conf = self.conf
-        config = BrokerConfig(
+        return BrokerConfig(
             url,
             dict(conf.broker_transport_options or {} if options is None else options),
             conf.broker_use_ssl or None,
@@ -78,6 +78,9 @@ class Storage:
             conf.broker_login_method,
             conf.broker_failover_strategy or "round-robin",
         )
+
+    def broker_at(self, url: str, options: dict[str, Any] | None = None) -> Broker:
+        config = self.broker_config(url, options)
         for known, broker in self._brokers:
             if known == config:
                 return broker

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import os
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import msgspec
 
@@ -36,6 +38,8 @@ LOG_IGNORED = "Task %(name)s[%(id)s] %(description)s"
 LOG_REJECTED = "Task %(name)s[%(id)s] %(exc)s"
 LOG_RETRY = "Task %(name)s[%(id)s] retry: %(exc)s"
 
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
 
 class Outcome(msgspec.Struct, gc=False):
     state: str
@@ -43,6 +47,13 @@ class Outcome(msgspec.Struct, gc=False):
     runtime: float
     einfo: ExceptionInfo | None = None
     unstored: bytes | None = None  # an encoded result that the caller must store
+
+
+class HookExit(SystemExit):
+    """Caused by the exit of a hook that ran after the task. The task's outcome stands."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 class Fence(NamedTuple):
@@ -144,16 +155,24 @@ class Tracer:
                 self._store_success(request, outcome)
         except Exception as error:  # the result or a follower cannot be encoded
             return self.raised(request, error, runtime)
-        if self._has_hooks:
-            self._hook(request, self.task.on_success, value, request.id, request.args, request.kwargs)
-        if signals.task_success.receivers:
-            signals.task_success.send(self.task, result=value, runtime=runtime)
-        if logger.isEnabledFor(logging.INFO):
-            shown = saferepr(value, self.task.resultrepr_maxsize)
-            self._log(logging.INFO, LOG_SUCCESS, request, runtime=runtime, return_value=shown)
-        if self._has_hooks or self._loader_hooks or signals.task_postrun.receivers:
-            self._end(request, outcome)
+        try:
+            if self._has_hooks:
+                self._hook(request, self.task.on_success, value, request.id, request.args, request.kwargs)
+            if signals.task_success.receivers:
+                signals.task_success.send(self.task, result=value, runtime=runtime)
+            if logger.isEnabledFor(logging.INFO):
+                shown = saferepr(value, self.task.resultrepr_maxsize)
+                self._log(logging.INFO, LOG_SUCCESS, request, runtime=runtime, return_value=shown)
+            if self._has_hooks or self._loader_hooks or signals.task_postrun.receivers:
+                self._end(request, outcome)
+        except SystemExit as leaving:
+            self._leave(outcome, leaving)
         return outcome
+
+    def _leave(self, outcome: Outcome, leaving: SystemExit) -> NoReturn:
+        if self.eager:
+            raise leaving
+        raise HookExit(outcome) from leaving
 
     def returns_quickly(self, request: Context, runtime: float) -> bool:
         """Whether `returned` would wait for no server and call none of the project's code."""
@@ -189,24 +208,30 @@ class Tracer:
         if runtime > self._fence_after and self._check_fence:
             self._check_fence(request)
         outcome = Outcome(FAILURE, error, runtime, ExceptionInfo((type(error), error, error.__traceback__)))
+        if self.propagate and not isinstance(error, Ignore | Reject):
+            self._postrun(request, None, None)
+            raise error
+        try:
+            self._record_error(request, error, outcome)
+            self._end(request, outcome)
+        except SystemExit as leaving:
+            self._leave(outcome, leaving)
+        if not self.eager:
+            _release_frames(error)
+        return outcome
+
+    def _record_error(self, request: Context, error: BaseException, outcome: Outcome) -> None:
         if isinstance(error, Ignore):
             outcome.state = IGNORED
             self._log(logging.INFO, LOG_IGNORED, request, description="ignored")
         elif isinstance(error, Reject):
             outcome.state = REJECTED
             self._log(logging.WARNING, LOG_REJECTED, request, exc=repr(error))
-        elif self.propagate:
-            self._postrun(request, None, None)
-            raise error
         elif isinstance(error, Retry):
             outcome.state = RETRY
             self._retried(request, error, outcome)
         else:
             self._failed(request, error, outcome)
-        self._end(request, outcome)
-        if not self.eager:
-            _release_frames(error)
-        return outcome
 
     def _retried(self, request: Context, retry: Retry, outcome: Outcome) -> None:
         einfo = outcome.einfo
@@ -304,6 +329,9 @@ def _release_frames(error: BaseException | None) -> None:
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
-        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if not frame.f_code.co_flags & _RESUMABLE:  # clearing one that only waits would close it
+                with suppress(RuntimeError):  # it is still running
+                    frame.clear()
         error.__traceback__ = None
         error = error.__cause__ or error.__context__

@@ -12,22 +12,28 @@ from pathlib import Path
 
 import click
 
+from potatoq.utils import launch
+
 _INTERVAL = 0.5
 _WATCHED = (".py", ".toml", ".yaml", ".yml")
+_WATCHER = "POTATOQ_RELOADER"
+
+
+def is_watched() -> bool:
+    return _WATCHER in os.environ
 
 
 def run_and_reload() -> int:
-    """Run this command without `--reload`, and again after each change to the files under this folder."""
-    command = [sys.executable, *(word for word in sys.orig_argv[1:] if word != "--reload")]
+    """Run this program, and again after each change to the files under this folder."""
+    command, environment = [sys.executable, *sys.orig_argv[1:]], os.environ | {_WATCHER: str(os.getpid())}
     stops: list[int] = []
-    for signum in (signal.SIGTERM, signal.SIGINT):
+    for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
         signal.signal(signum, lambda received, _: stops.append(received))
+    signal.signal(signal.SIGHUP, lambda *_: stops.append(signal.SIGTERM))
     while True:
         seen = _snapshot()
         # In a session of its own, so that Ctrl+C reaches it once, from here.
-        worker = subprocess.Popen(
-            command, start_new_session=True, env=os.environ | {"CELERY_WORKER_RELOAD": ""}
-        )
+        worker = subprocess.Popen(command, start_new_session=True, env=environment, cwd=launch.folder)
         while not stops and _snapshot() == seen:
             time.sleep(_INTERVAL)
         if not stops:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from potatoq import platforms
 from potatoq.cli.common import pass_app
+from potatoq.cli.detaching import detached_once_set_up
 from potatoq.utils.nodenames import default_nodename, host_format, node_format
 
 if TYPE_CHECKING:
@@ -27,6 +30,12 @@ def _concurrency(ctx: click.Context, option: click.Parameter, text: str | None) 
     if text is None or text.strip().lower() == "auto":
         return text and "auto"
     return click.INT(text, option, ctx)
+
+
+def _umask(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"0[0-7]{0,4}|[1-9][0-9]{0,2}", text := text.strip()):
+        raise click.BadParameter(f"{text!r} is no mask such as 022.")
+    return text
 
 
 @click.command(context_settings={"allow_extra_args": True, "auto_envvar_prefix": "CELERY_WORKER"})
@@ -67,7 +76,7 @@ def _concurrency(ctx: click.Context, option: click.Parameter, text: str | None) 
 @click.option("--pidfile", metavar="PATH", help="Write the process id here, and refuse to start twice.")
 @click.option("--uid", help="Run as this user.")
 @click.option("--gid", help="Run as this group.")
-@click.option("--umask", help="Such as 022.")
+@click.option("--umask", callback=_umask, help="Such as 022.")
 @click.option("--pool-start-method", hidden=True)
 # These tune parts of Celery that potatoq does without.
 @click.option("--without-gossip", is_flag=True, hidden=True)
@@ -83,9 +92,14 @@ def worker(app: Celery, /, **options: Any) -> None:
     """
     ctx = click.get_current_context()
     if options.pop("reload"):
-        from potatoq.cli.reloading import run_and_reload
+        from potatoq.cli import reloading
 
-        ctx.exit(run_and_reload())
+        if options["detach"]:
+            raise click.UsageError(
+                "--reload keeps the worker in the foreground, and cannot go with --detach."
+            )
+        if not reloading.is_watched():
+            ctx.exit(reloading.run_and_reload())
     app.config_from_cmdline(ctx.args)
     app.conf.update({name: options[flag] for flag, name in _SETTINGS.items() if options[flag] is not None})
     node = options["hostname"] = host_format(default_nodename(options["hostname"]))
@@ -96,11 +110,25 @@ def worker(app: Celery, /, **options: Any) -> None:
     logfile, pidfile = (options[name] and node_format(options[name], node) for name in ("logfile", "pidfile"))
     identity = {name: options[name] for name in ("uid", "gid", "umask")}
     try:
-        with platforms.detached(logfile, pidfile, fake=not options["detach"], **identity):
-            running = app.Worker(**options)
-            running.start()
+        if options["detach"]:
+            with detached_once_set_up(logfile, pidfile, **identity) as let_go:
+                running = app.Worker(**options)
+                let_go()
+                _run_unseen(running)
+        else:
+            with platforms.detached(logfile, pidfile, fake=True, **identity):
+                running = app.Worker(**options)
+                running.start()
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         if not logfile or error.filename != logfile:
             raise
         raise click.ClickException(f"Cannot write the log file {error.filename}: {error.strerror}.") from None
     ctx.exit(running.exitcode)
+
+
+def _run_unseen(running: Any) -> None:
+    try:
+        running.start()
+    except Exception as error:
+        logging.getLogger("celery.worker").critical("Unrecoverable error: %r", error, exc_info=True)
+        raise

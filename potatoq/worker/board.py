@@ -11,6 +11,7 @@ from typing import NamedTuple
 _TASK = struct.Struct("ddd104p")
 _PROGRESS = struct.Struct("QQdd")
 _SLOT_SIZE = 192
+_DOOMED = struct.Struct("d")
 _DOOMED_AT = _TASK.size + _PROGRESS.size
 ID_BYTES = 103
 
@@ -45,12 +46,13 @@ class Slot:
 
     @property
     def doomed(self) -> bool:
-        """Set before a SIGTERM that is meant for the running task, and not for the whole worker."""
-        return bool(self._memory[self._at + _DOOMED_AT])
+        """Set before a signal that is meant for the running task, and not for the whole worker."""
+        (started_at,) = _DOOMED.unpack_from(self._memory, self._at + _DOOMED_AT)
+        return bool(0 < started_at == self.running.started_at)
 
     @doomed.setter
     def doomed(self, doomed: bool) -> None:
-        self._memory[self._at + _DOOMED_AT] = doomed
+        _DOOMED.pack_into(self._memory, self._at + _DOOMED_AT, self.running.started_at if doomed else 0)
 
     def clear(self) -> None:
         """For the next process. The count of tasks goes on."""
@@ -65,6 +67,15 @@ class Board:
         self._used = memoryview(self._memory)[size * _SLOT_SIZE :].cast("Q")
         # When the present run of heartbeats began, and its last one, on the wall clock.
         self._pulse = memoryview(self._memory)[size * _SLOT_SIZE + 8 :].cast("d")
+
+    @property
+    def is_open(self) -> bool:
+        """Whether tasks may start."""
+        return bool(self._memory[-1])
+
+    @is_open.setter
+    def is_open(self, is_open: bool) -> None:
+        self._memory[-1] = is_open
 
     def note_heartbeat(self, asked_at: float, answered_at: float, lease: float) -> None:
         if answered_at >= self._pulse[1] + lease:  # the lease may have run out in between

@@ -15,10 +15,11 @@ from potatoq.app import settings
 from potatoq.brokers import kind_of
 from potatoq.exceptions import ImproperlyConfigured, QueueNotFound
 from potatoq.monitor.meter import Meter
-from potatoq.utils import cached_property
+from potatoq.utils import cached_property, launch
 from potatoq.utils.nodenames import default_nodename, host_format, node_format, worker_direct
 from potatoq.utils.text import str_to_list
 from potatoq.utils.time import rate
+from potatoq.worker import forks
 from potatoq.worker.banner import banner
 from potatoq.worker.board import Board
 from potatoq.worker.consumer import Consumer
@@ -39,6 +40,7 @@ class WorkController:
     app: Celery = None  # type: ignore[assignment]
     owns_process = False
     exitcode = 0
+    _left_tasks_running = False
 
     def __init__(self, app: Celery | None = None, hostname: str | None = None, **given: Any) -> None:
         self.app = app = app_or_default(app or self.app)
@@ -146,6 +148,12 @@ class WorkController:
             self.on_start()
             for problem in self._problems:
                 logger.warning("%s", problem)
+            if self.options.pool != "prefork" and (
+                self.options.max_tasks_per_child or self.options.max_memory_per_child
+            ):
+                logger.warning(
+                    "The %s pool has no children, so the limits per child do nothing.", self.options.pool
+                )
             if not Presence(site).connect():
                 return
             if self.options.purge:
@@ -161,13 +169,20 @@ class WorkController:
         if self.options.pool == "prefork":
             from potatoq.worker.prefork.supervisor import Supervisor
 
-            supervisor = self._supervisor = Supervisor(self._site, self._shutdown)
-            supervisor.run()
-            self.exitcode = supervisor.exit_code
+            # Children need not wait for the service unless it prepares something, or may fail to.
+            self._site.board.is_open = not (
+                self.steps
+                or self.consumer.steps
+                or signals.worker_ready.receivers
+                or self.options.metrics_port
+            )
+            self._supervisor = Supervisor(self._site, self._shutdown)
+            self._supervisor.run()
         else:
             from potatoq.worker.inline import run_inline
 
-            run_inline(self._site, self._shutdown, self.owns_process)
+            self._left_tasks_running = run_inline(self._site, self._shutdown, self.owns_process)
+        self.exitcode = self._shutdown.status
 
     def reload(self, modules: list[str] | None = None, reload: bool = False) -> None:
         """Have the pool know the tasks declared since it started, and those in `modules`."""
@@ -181,12 +196,11 @@ class WorkController:
 
     def stop(self, in_sighandler: bool = False, exitcode: int | None = None) -> None:
         """Ask for a warm shutdown. `start` returns once it is over."""
-        self.exitcode = exitcode or self.exitcode
-        self._shutdown.warm()
+        self._shutdown.ask(cold=False, status=exitcode or 0)
 
-    def terminate(self, in_sighandler: bool = False) -> None:
+    def terminate(self, in_sighandler: bool = False, exitcode: int | None = None) -> None:
         """Ask for a cold shutdown."""
-        self._shutdown.cold()
+        self._shutdown.ask(cold=True, status=exitcode or 0)
 
 
 class Worker(WorkController):
@@ -214,7 +228,10 @@ class Worker(WorkController):
     def start(self) -> None:
         super().start()
         if self._shutdown.restart:
+            os.chdir(launch.folder or os.curdir)
             os.execv(sys.executable, sys.orig_argv)
+        if self._left_tasks_running:
+            forks.exit_now(self.exitcode)
 
 
 def _names(queues: Any) -> list[str]:

@@ -77,7 +77,7 @@ class Endings:
         if task.retry_on_worker_lost and self._retry(job, error):
             return None
         self._fail(job, error)
-        return self._dead(job, f"worker lost: {cause}" if certain else cause)
+        return self._dead(job, lost_reason(error))
 
     def never_ran(self, request: Context, error: Exception) -> None:
         """So that nobody waits for ever for a message that was set aside."""
@@ -145,6 +145,10 @@ class Endings:
 
     def _dead(self, job: Job, reason: str) -> Fate:
         return dead_letter(job.delivery, reason, job.request.id, job.request.task)
+
+
+def lost_reason(error: Exception) -> str:
+    return OUTCOME_UNKNOWN if str(error) == OUTCOME_UNKNOWN else f"worker lost: {error}"
 
 
 def _acks(task: Any, specific: bool | None) -> bool:

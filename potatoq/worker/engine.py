@@ -9,16 +9,17 @@ import signal
 import sys
 import threading
 from collections import Counter
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol
 
 from potatoq.exceptions import StorageError
 from potatoq.worker.bell import Bell
 from potatoq.worker.board import Slot
-from potatoq.worker.feed import Feed
+from potatoq.worker.feed import Disowned, Feed
 from potatoq.worker.jobs import Job
 from potatoq.worker.keeper import Keeper
-from potatoq.worker.outage import Outage
+from potatoq.worker.outage import GaveUp, Outage
 from potatoq.worker.pace import Pace
 from potatoq.worker.request import request_of
 from potatoq.worker.runner import Runner
@@ -26,7 +27,9 @@ from potatoq.worker.site import Site
 
 logger = logging.getLogger("celery.worker")
 
+UNWIND_SECONDS = 1.0  # for a task that is cut off to leave its `finally` blocks
 _IDLE_WAIT = 2.0
+_SUMMARY_LENGTH = 1024
 
 
 class Pool(Protocol):
@@ -49,7 +52,8 @@ class Engine:
         self.processed = 0
         self._processed_earlier = slot.progress.processed
         self._idle_since = 0.0
-        self._queues_changed = self._abandoned = False
+        self._queues_changed = False
+        self._wait_until = float("inf")  # for running tasks, once halted
         self._keeper = Keeper(self)
         site.app.publisher.outbox.persist = site.persist
         site.app.publisher.outbox.confirm_owner = self.feed.confirm_owner
@@ -66,9 +70,11 @@ class Engine:
                     outage.ended()
                 except StorageError as error:
                     self.bell.wait(outage.failed(error))
+                except GaveUp:
+                    break
             self.feed.halted = True
             self.feed.give_back()
-            while self.feed.running and not self._abandoned:
+            while self.feed.running and monotonic() < self._wait_until:
                 self.bell.wait(0.1)
         finally:
             self._keeper.stop()
@@ -110,8 +116,8 @@ class Engine:
     def _is_spent(self) -> bool:
         options = self.site.options
         if not self.supervised:
-            return self.runner.asks_shutdown
-        if self.runner.exit or self.processed >= (options.max_tasks_per_child or sys.maxsize):
+            return False
+        if self.runner.has_exited or self.processed >= (options.max_tasks_per_child or sys.maxsize):
             return True
         if options.max_memory_per_child and self.processed:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
@@ -137,14 +143,24 @@ class Engine:
 
     def stop(self) -> None:
         """Start no more tasks. Safe in a signal handler."""
-        self.feed.halted = True
-        self.site.stopping.set()
+        is_first, self.feed.halted = not self.feed.halted, True
+        if is_first and self.supervised:
+            self.site.stopping.set()
         self.bell.ring()
 
     def abandon(self) -> None:
-        """Stop without waiting for the tasks that are running. Recovery deals with them."""
-        self._abandoned = True
-        self.stop()
+        """Cut off the tasks that are running. Recovery deals with them."""
+        if not self.runner.is_abandoned:
+            self.runner.is_abandoned = True
+            self._wait_until = monotonic() + UNWIND_SECONDS
+            self.stop()
+            for job in list(self.feed.running.values()):
+                with suppress(RuntimeError):  # its event loop has just closed
+                    self.interrupt(job, Disowned)
+
+    def interrupt(self, job: Job, error: type[BaseException]) -> bool:
+        """Raise in the job's task, and in no later one of its thread. False if it is not in its task."""
+        return bool(job.interrupt and job.interrupt(error, lambda: job.delivery.seq in self.feed.running))
 
     def settings_changed(self) -> None:
         self.feed.admission.forget_plans()
@@ -161,8 +177,17 @@ class Engine:
         active, reserved = list(self.feed.running.values()), self.feed.waiting.copy()
         return [_describe(job) for job in (*active, *reserved)]
 
+    def summaries(self, limit: int) -> list[dict[str, Any]]:
+        return [_summarise(job) for job in list(self.feed.running.values())[:limit]]
+
     def totals(self) -> Counter[str]:
         return self.feed.admission.totals()
+
+
+def _summarise(job: Job) -> dict[str, Any]:
+    request = request_of(job)
+    texts = {name: str(getattr(request, name)) for name in ("id", "name", "argsrepr", "kwargsrepr")}
+    return {name: text[:_SUMMARY_LENGTH] for name, text in texts.items()} | {"time_start": request.time_start}
 
 
 def _describe(job: Job) -> dict[str, Any]:

@@ -59,6 +59,8 @@ class Feed:
         self._results: list[tuple[str, bytes]] = []
         self._start_by = self.arrived_at = self.heard_at = 0.0
         self.halted = False
+        self.is_settled = False  # closed, with nothing left for recovery
+        self._is_closed = self._has_left_some = False
 
     def refill(self, limit: int) -> int:
         """Settle what is finished, take up to `limit` messages, and count them."""
@@ -118,19 +120,31 @@ class Feed:
 
     def finish(self, job: Job, fate: Fate = None, result: bytes | None = None) -> None:
         """`result` is stored with the rest of the batch. Until then the journal has it."""
-        if result and not self._journal.has_room_for(result):
-            self._site.persist(self._site.app.backend.store_encoded, [(job.request.id, result)])
-            result = None
         delivery = job.delivery
         with self._books:
-            if fate is None:
-                self._journal.finish(delivery.seq, result or b"")
-                self._pending.done.append(delivery)
-                if result:
-                    self._results.append((job.request.id, result))
-            else:
-                add_fate(self._pending, delivery, fate)
-            del self.running[delivery.seq]
+            if not result or self._journal.has_room_for(result):
+                if fate is not None or self._is_closed:
+                    add_fate(self._pending, delivery, fate)
+                else:
+                    self._journal.finish(delivery.seq, result or b"")
+                    self._pending.done.append(delivery)
+                    if result:
+                        self._results.append((job.request.id, result))
+                del self.running[delivery.seq]
+                return
+        self.store(job, result)
+        self.finish(job, fate)
+
+    def store(self, job: Job, result: bytes) -> None:
+        self._site.persist(self._site.app.backend.store_encoded, [(job.request.id, result)])
+
+    def leave_to_recovery(self, job: Job) -> None:
+        with self._books:
+            self._has_left_some |= self.running.pop(job.delivery.seq, None) is not None
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._pending)
 
     def give_back(self) -> None:
         """Let other workers have what has not started, from the next exchange on."""
@@ -145,15 +159,15 @@ class Feed:
 
     def close(self) -> None:
         """Raises StorageError if something is left unsettled. The journal then stays, for recovery."""
-        settled = False
         try:
             self.give_back()
             self.flush()
-            settled = not self.running
         finally:
             with self.talking, self._books:
+                self._is_closed = True
+                self.is_settled = not (self.running or self._pending or self._has_left_some)
                 self.consumer.close()
-                self._journal.close(keep=not settled)
+                self._journal.close(keep=not self.is_settled)
 
     def _exchange(self, limit: int) -> list[Delivery]:
         with self._books:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 from contextlib import suppress
 from typing import Any
@@ -11,16 +10,17 @@ from typing import Any
 from potatoq import signals
 from potatoq.exceptions import StorageError
 from potatoq.utils import uuid
-from potatoq.worker.engine import Engine
+from potatoq.worker import forks
+from potatoq.worker.engine import UNWIND_SECONDS, Engine
 from potatoq.worker.node import Node, obey_in_process
-from potatoq.worker.outage import GaveUp
 from potatoq.worker.pools import open_pool
 from potatoq.worker.service import Service
 from potatoq.worker.shutdown import Shutdown
 from potatoq.worker.site import Site
 
 
-def run_inline(site: Site, shutdown: Shutdown, owns_process: bool) -> None:
+def run_inline(site: Site, shutdown: Shutdown, owns_process: bool) -> bool:
+    """Returns whether tasks are still running that could not be ended."""
     if site.options.pool == "solo":
         site.app.loader.init_worker_process()
         signals.worker_process_init.send(None)
@@ -34,16 +34,16 @@ def run_inline(site: Site, shutdown: Shutdown, owns_process: bool) -> None:
         service.start()
         if shutdown.has_begun:
             engine.stop()
-        with suppress(GaveUp):
-            engine.run(open_pool(engine))
+        engine.run(open_pool(engine))
     finally:
         shutdown.warm()
         ended.set()
         watcher.join()
         shutdown.announce()
-        if engine.feed.running:
+        if not engine.feed.is_settled:
             service.child_died(holder_id)
         service.finish()
+    return bool(engine.feed.running)
 
 
 def _obey(engine: Engine, shutdown: Shutdown, order: str, arguments: dict[str, Any]) -> Any:
@@ -57,8 +57,9 @@ def _watch(engine: Engine, shutdown: Shutdown, ended: threading.Event, owns_proc
         shutdown.announce()
         if shutdown.is_overdue:
             engine.abandon()
-            if engine.site.options.pool == "solo" and owns_process and not ended.wait(1):
-                # The task is on the main thread. The next worker on this host settles the journal.
+            is_solo = engine.site.options.pool == "solo" and owns_process
+            if is_solo and not ended.wait(UNWIND_SECONDS) and engine.feed.running:
+                # The task will not give up the main thread. The next worker here settles the journal.
                 with suppress(StorageError):
                     engine.site.app.broker.registry.leave(engine.site.worker_id)
-                os._exit(1)
+                forks.exit_now(1)

@@ -12,8 +12,8 @@ from typing import Any
 
 from potatoq.app import coroutines
 from potatoq.app.trace import Tracer
-
-Interrupt = Callable[[type[BaseException]], bool]
+from potatoq.worker import forks
+from potatoq.worker.jobs import Interrupt
 
 _TASK_CALLERS = (Tracer.begin.__code__, coroutines.finish.__code__)
 
@@ -36,8 +36,8 @@ def for_this_thread() -> Interrupt:
     """Takes effect at the thread's next line of Python, so not during a blocking call."""
     ident = threading.get_ident()
 
-    def interrupt(error: type[BaseException]) -> bool:
-        if not is_in_task(sys._current_frames().get(ident)):
+    def interrupt(error: type[BaseException], is_running: Callable[[], bool]) -> bool:
+        if not (is_in_task(sys._current_frames().get(ident)) and is_running()):
             return False
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(error))
         return True
@@ -48,20 +48,22 @@ def for_this_thread() -> Interrupt:
 def for_main_thread() -> Interrupt:
     """By a signal, which also breaks into a blocking call."""
     ident = threading.get_ident()
-    pending: list[type[BaseException]] = []
+    pending: list[tuple[type[BaseException], Callable[[], bool]]] = []
 
     def handle(signum: int, frame: FrameType | None) -> None:
-        if pending and (error := pending.pop()) and is_in_task(frame):
-            raise error
+        if pending:
+            error, is_running = pending.pop()
+            if is_in_task(frame) and is_running():
+                raise error
 
-    def interrupt(error: type[BaseException]) -> bool:
+    def interrupt(error: type[BaseException], is_running: Callable[[], bool]) -> bool:
         if not is_in_task(sys._current_frames().get(ident)):
             return False
-        pending[:] = [error]
+        pending[:] = [(error, is_running)]
         signal.pthread_kill(ident, signal.SIGUSR1)
         return True
 
-    signal.signal(signal.SIGUSR1, handle)
+    forks.handle(signal.SIGUSR1, handle)
     return interrupt
 
 
@@ -76,12 +78,12 @@ def for_this_greenlet(pool: str) -> Interrupt:
     else:
         later = lambda *call: sys.modules["eventlet.hubs"].get_hub().schedule_call_global(0, *call)  # noqa: E731
 
-    def throw(error: type[BaseException]) -> None:
-        if is_in_task(current.gr_frame):
+    def throw(error: type[BaseException], is_running: Callable[[], bool]) -> None:
+        if is_in_task(current.gr_frame) and is_running():
             current.throw(error)
 
-    def interrupt(error: type[BaseException]) -> bool:
-        later(throw, error)
+    def interrupt(error: type[BaseException], is_running: Callable[[], bool]) -> bool:
+        later(throw, error, is_running)
         return is_in_task(current.gr_frame)
 
     return interrupt

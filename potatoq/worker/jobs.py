@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # What becomes of a held message. None: it is done with.
 Fate = Requeue | DeadLetter | None
+# Raises an error in a thread's task, unless the function says by then that the task meant has ended.
+Interrupt = Callable[[type[BaseException], Callable[[], bool]], bool]
 
 
 class Plan(msgspec.Struct):
@@ -46,7 +48,7 @@ class Job(msgspec.Struct, eq=False):
     soft_limit: float = 0.0
     hard_limit: float = 0.0
     started_at: float = 0.0  # on the monotonic clock
-    interrupt: Callable[[type[BaseException]], bool] | None = None  # raises in the task, if it still runs
+    interrupt: Interrupt | None = None
     warned: bool = False  # of its soft limit
     ended_at: float = 0.0  # when it was last told to end
     signum: int | None = None  # with which it was terminated

@@ -46,9 +46,13 @@ class Keeper:
         feed = self._feed
         while self._needed.wait() and not self._stopped.wait(_TICK):
             if feed.running or feed.waiting:
-                self._tend()
-                if not self._engine.supervised:
-                    self._enforce()
+                try:
+                    self._tend()
+                    if not self._engine.supervised:
+                        self._enforce()
+                except Exception:
+                    logger.exception("The worker's keeper thread failed, and starts again.")
+                    self._stopped.wait(_AGAIN)
             else:
                 self._needed.clear()
                 if feed.running or feed.waiting or self._stopped.is_set():
@@ -58,10 +62,12 @@ class Keeper:
         """Once a batch turns out slow, and each second after: settle what is done, and give the rest back."""
         feed, now = self._feed, time.monotonic()
         is_due = self._tended_at < feed.arrived_at or now - self._tended_at > _AGAIN
+        is_due |= feed.halted and feed.has_news and not self._outage.failures
         if not is_due or not feed.talking.acquire(blocking=False):
             return
         try:
-            if now - feed.arrived_at > SLOW and len(feed.running) >= self._engine.slots:
+            # With a slot free, the engine does this itself as it fetches.
+            if now - feed.arrived_at > SLOW and (feed.halted or len(feed.running) >= self._engine.slots):
                 self._tended_at = now
                 self._engine.pace.ran(1, SLOW)
                 self._engine.post_progress()
@@ -76,18 +82,18 @@ class Keeper:
 
     def _enforce(self) -> None:
         """Time limits and `terminate`, where there is no supervisor to do it."""
-        now = time.monotonic()
+        now, interrupt = time.monotonic(), self._engine.interrupt
         for job in list(self._feed.running.values()):
             if not (job.hard_limit or job.soft_limit or job.signum) or job.interrupt is None:
                 continue
             if job.signum == signal.SIGUSR1:
-                job.signum = None if job.interrupt(exceptions.SoftTimeLimitExceeded) else job.signum
+                job.signum = None if interrupt(job, exceptions.SoftTimeLimitExceeded) else job.signum
             elif job.signum or 0 < job.hard_limit <= now - job.started_at:
-                if now - job.ended_at > _AGAIN and job.interrupt(Terminate if job.signum else HardLimit):
+                if now - job.ended_at > _AGAIN and interrupt(job, Terminate if job.signum else HardLimit):
                     job.ended_at = now  # a task that swallows it gets it again
             elif 0 < job.soft_limit <= now - job.started_at and not job.warned:
                 announce_soft_limit(self._engine, job)
-                job.interrupt(exceptions.SoftTimeLimitExceeded)
+                interrupt(job, exceptions.SoftTimeLimitExceeded)
 
 
 def announce_soft_limit(engine: Engine, job: Job) -> None:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # Takes an order's name and arguments. Raises ValueError for one that cannot be carried out.
 Obey = Callable[[str, dict[str, Any]], Any]
 
+ACTIVE_SHOWN = 50
+
 
 class Node:
     def __init__(self, site: Site, obey: Obey) -> None:
@@ -34,6 +36,10 @@ class Node:
     def requests(self) -> list[dict[str, Any]]:
         """Celery's description of each held task, with its `state`: "active" or "reserved"."""
         return list(self._obey("requests", {}))
+
+    def summaries(self) -> list[dict[str, Any]]:
+        """Of running tasks, and short however large their arguments are."""
+        return list(self._obey("summaries", {}))
 
     def totals(self) -> dict[str, int]:
         return dict(self._obey("totals", {}))
@@ -62,6 +68,8 @@ def obey_in_process(engine: Engine, order: str, arguments: dict[str, Any]) -> An
     match order:
         case "requests":
             return engine.requests()
+        case "summaries":
+            return engine.summaries(ACTIVE_SHOWN)
         case "totals":
             return engine.totals()
         case "pool_info":

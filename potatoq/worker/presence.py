@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import pickle
 import time
 from typing import Any
 
@@ -12,6 +13,7 @@ from potatoq.protocol import json
 from potatoq.utils.nodenames import gethostname
 from potatoq.worker.outage import Outage
 from potatoq.worker.site import Site
+from potatoq.worker.stand_in import StandIn
 
 logger = logging.getLogger("celery.worker.consumer.connection")
 
@@ -23,10 +25,33 @@ class Presence:
         self.interval = min(2.0, site.lease / 5)
         self.details: dict[str, Any] = {}  # what takes longer to find out than a heartbeat may wait
         self._beat_at = self._steady_since = float("-inf")
+        self._stand_in: StandIn | None = None
+
+    def hire_stand_in(self) -> None:
+        """For a heartbeat that shares its interpreter with tasks."""
+        site = self._site
+        try:
+            config = pickle.dumps(site.app.broker_config(site.app.broker_url()))
+            self._stand_in = StandIn(config, site.worker_id, site.lease, self.interval)
+        except Exception as error:
+            logger.warning(
+                "Cannot start a process for the heartbeat (%s). A task that keeps the interpreter to itself "
+                "for %g s will make this worker look dead.",
+                error,
+                site.lease,
+            )
+
+    def dismiss_stand_in(self) -> None:
+        stand_in, self._stand_in = self._stand_in, None
+        if stand_in:
+            stand_in.dismiss()
 
     def beat(self) -> None:
         site, asked_at = self._site, time.time()
-        site.app.broker.registry.heartbeat(site.worker_id, json.dumps(self._describe()), site.lease)
+        info = json.dumps(self._describe())
+        if stand_in := self._stand_in:
+            stand_in.note(info)
+        site.app.broker.registry.heartbeat(site.worker_id, info, site.lease)
         site.board.note_heartbeat(asked_at, time.time(), site.lease)
         now = time.monotonic()
         if self.outage.failures or now - self._beat_at > site.lease / 2:

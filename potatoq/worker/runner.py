@@ -8,10 +8,11 @@ import time
 
 from potatoq import signals, states
 from potatoq.app import trace
-from potatoq.app.trace import Outcome
+from potatoq.app.trace import HookExit, Outcome
 from potatoq.backends.chords import is_second_copy
 from potatoq.exceptions import WorkerShutdown, WorkerTerminate
 from potatoq.protocol.task import COPY_HEADER
+from potatoq.worker import forks
 from potatoq.worker.feed import Disowned, Feed
 from potatoq.worker.interrupts import HardLimit, Terminate
 from potatoq.worker.jobs import Fate, Job, dead_letter, is_periodic
@@ -29,7 +30,9 @@ class Runner:
         self._feed = feed
         self._count = site.meter.count
         self._endings = feed.admission.endings
-        self.exit: BaseException | None = None  # with which a task last asked its process to end
+        self._pid = os.getpid()
+        self.has_exited = False  # a task has asked this child to end
+        self.is_abandoned = False  # running tasks are being cut off
 
     def execute(self, job: Job) -> None:
         job.plan.started += 1
@@ -37,14 +40,13 @@ class Runner:
             if job.watched and not self.before(job):
                 return
             outcome = job.plan.run(job.request)
-        except BaseException as error:
-            self.cut_short(job, error)
-        else:
             if job.watched or outcome.state != states.SUCCESS:
                 self.after(job, outcome)
             else:
                 self._feed.finish(job, None, outcome.unstored)
                 self._count(job.request.task, states.SUCCESS, outcome.runtime)
+        except BaseException as error:
+            self.cut_short(job, error)
 
     def before(self, job: Job) -> bool:
         """Announce the job. False if it is not to run, and then it is finished."""
@@ -82,12 +84,16 @@ class Runner:
 
     def after(self, job: Job, outcome: Outcome) -> None:
         request, succeeded = job.request, outcome.state == states.SUCCESS
+        if outcome.unstored and is_periodic(request):
+            self._feed.store(job, outcome.unstored)
+            outcome.unstored = None
+        # Before the job is finished: recovery tells the scheduler only of those that are not.
+        self._endings.account(request, outcome.state, outcome.runtime, None if succeeded else outcome.value)
         self._feed.finish(job, None if succeeded else self._endings.after(job, outcome), outcome.unstored)
         if self._site.options.task_events:
             self._site.events.finished(request, outcome)
         if job.plan.request_cls:
             self._call_request_hooks(job, outcome)
-        self._endings.account(request, outcome.state, outcome.runtime, None if succeeded else outcome.value)
 
     def _call_request_hooks(self, job: Job, outcome: Outcome) -> None:
         custom, call = request_of(job), self._endings.call_hook
@@ -98,11 +104,30 @@ class Runner:
             call(custom.on_retry, outcome.einfo)
 
     def cut_short(self, job: Job, error: BaseException) -> None:
-        """Something got past the tracer, which has then recorded no outcome."""
-        if isinstance(error, GaveUp):
-            raise error
-        if job.delivery.seq in self._feed.running:
-            self._feed.finish(job, self._fate(job, error))
+        """Something got past the tracer."""
+        if os.getpid() != self._pid:  # the task forked, and this is its copy
+            forks.exit_now(forks.exit_status(error))
+        try:
+            if isinstance(error, HookExit) and not isinstance(error.__cause__, GaveUp):
+                self.after(job, error.outcome)
+                self._exit(error.__cause__ or error, ends_solo=not isinstance(error.__cause__, Terminate))
+            elif self.is_abandoned or isinstance(error, GaveUp | HookExit):
+                self._feed.leave_to_recovery(job)
+            elif job.delivery.seq in self._feed.running:
+                self._feed.finish(job, self._fate(job, error))
+            else:
+                logger.error(
+                    "Failed after the end of %r[%r]", job.request.task, job.request.id, exc_info=error
+                )
+        except SystemExit as second:  # storage is away during a shutdown, or a failure's hook exits too
+            self._exit(second, ends_solo=False)
+            if isinstance(second, GaveUp):
+                self._feed.leave_to_recovery(job)
+            elif job.delivery.seq in self._feed.running:
+                request = job.request
+                self._feed.finish(
+                    job, dead_letter(job.delivery, f"worker lost: {error!r}", request.id, request.task)
+                )
 
     def _fate(self, job: Job, error: BaseException) -> Fate:
         request = job.request
@@ -120,13 +145,18 @@ class Runner:
             )
             self._endings.never_ran(request, error)
             return dead_letter(job.delivery, f"internal error: {error!r}", request.id, request.task)
-        self.exit = error
+        self._exit(error, ends_solo=False)
         if isinstance(error, Terminate):
             self._endings.revoked(job, "terminated", job.signum)
             return None
-        code = getattr(error, "code", 1)
-        return self._endings.lost(job, Death(code if isinstance(code, int) else int(code is not None)))
+        return self._endings.lost(job, Death(forks.exit_status(error)))
 
-    @property
-    def asks_shutdown(self) -> bool:
-        return isinstance(self.exit, WorkerShutdown | WorkerTerminate)
+    def _exit(self, error: BaseException, ends_solo: bool) -> None:
+        """A child ends at any exit. The other pools have no process to spare, and end only when meant to."""
+        pool, controller = self._site.options.pool, self._site.consumer.controller
+        if pool == "prefork":
+            self.has_exited = True
+        elif isinstance(error, WorkerTerminate):
+            controller.terminate(exitcode=forks.exit_status(error))
+        elif isinstance(error, WorkerShutdown) or (ends_solo and pool == "solo"):
+            controller.stop(exitcode=forks.exit_status(error))

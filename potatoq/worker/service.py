@@ -10,11 +10,12 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from potatoq import signals
+from potatoq.brokers import kind_of
 from potatoq.exceptions import StorageError
 from potatoq.scheduler import Scheduler
 from potatoq.utils.time import maybe_timedelta
 from potatoq.worker import control
-from potatoq.worker.node import Node
+from potatoq.worker.node import ACTIVE_SHOWN, Node
 from potatoq.worker.outage import GaveUp
 from potatoq.worker.presence import Presence
 from potatoq.worker.recovery import Recovery
@@ -23,8 +24,6 @@ from potatoq.worker.site import Site
 logger = logging.getLogger("celery.apps.worker")
 
 _CLEANING_INTERVAL = 300.0
-_ACTIVE_SHOWN = 50
-_ACTIVE_FIELDS = ("id", "name", "argsrepr", "kwargsrepr", "time_start")
 
 
 class Service:
@@ -35,17 +34,20 @@ class Service:
         self._recovery = Recovery(site)
         self._scheduler: Scheduler | None = None
         self._dead_children: set[str] = set()
-        self._chores_due = threading.Event()
+        self._recovery_due = threading.Event()
         self._finished = threading.Event()
         self._threads: list[threading.Thread] = []
         self._to_stop = ExitStack()
-        self._clean_at = time.monotonic() + random.uniform(10, 60)
 
     def start(self, first: bool = True) -> None:
         """`first` is false for one that replaces a service that died."""
         site, listening = self._site, threading.Event()
+        runs_beside_tasks = site.options.pool != "prefork" and site.consumer.controller.owns_process
+        if runs_beside_tasks and kind_of(site.app.broker_url()) != "memory":
+            self._presence.hire_stand_in()
         self._spawn("heartbeat", self._beat, self._finished)
-        self._spawn("chores", self._do_chores, self._finished)
+        self._spawn("recovery", self._recover, self._finished)
+        self._spawn("cleaning", self._clean, self._finished)
         self._spawn("status", self._gather_details, self._finished)
         self._spawn("control", lambda: control.serve(self._node, self._finished, listening), self._finished)
         if site.options.run_scheduler or site.options.beat:
@@ -61,10 +63,11 @@ class Service:
         if first:
             signals.worker_ready.send(site.consumer)
             logger.info("%s ready.", site.hostname)
+        site.board.is_open = True
 
     def child_died(self, holder_id: str) -> None:
         self._dead_children.add(holder_id)
-        self._chores_due.set()
+        self._recovery_due.set()
 
     def finish(self) -> None:
         """Call once no task runs any more."""
@@ -72,13 +75,15 @@ class Service:
         site.stopping.set()
         self._to_stop.close()
         self._finished.set()
-        self._chores_due.set()
+        self._recovery_due.set()
         deadline = time.monotonic() + 5
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
+        self._presence.dismiss_stand_in()
         with suppress(StorageError, GaveUp):
             if self._dead_children:
                 self._recovery.sweep(self._dead_children, trust_leases=False)
+            self._recovery.look_again(float("inf"))
             site.app.broker.registry.leave(site.worker_id)
         site.flush_events()
 
@@ -90,7 +95,7 @@ class Service:
                     return work()
                 except GaveUp:
                     return None
-                except Exception:
+                except BaseException:  # the project's hooks run here, and may call sys.exit
                     logger.exception("The worker's %s thread failed, and starts again.", name)
                     until.wait(1)
             return None
@@ -110,7 +115,7 @@ class Service:
                     logger.critical(
                         "Shutting down: the broker is away, and the settings allow no more retries."
                     )
-                    self._node.tell("shutdown")
+                    self._site.consumer.controller.stop(exitcode=1)
             if self._finished.wait(pause):
                 return
 
@@ -118,30 +123,27 @@ class Service:
         site = self._site
         while True:
             is_busy = any(slot.running.started_at or slot.progress.busy for slot in site.board)
-            active = [each for each in self._node.requests() if each["state"] == "active"] if is_busy else []
             last_pass = self._scheduler and not site.stopping.is_set() and self._scheduler.last_pass
             self._presence.details = {
                 "activity": site.meter.report(),
-                "active": [
-                    {name: each.get(name) for name in _ACTIVE_FIELDS} for each in active[:_ACTIVE_SHOWN]
-                ],
+                "active": self._node.summaries()[:ACTIVE_SHOWN] if is_busy else [],
                 "schedule_lag": time.time() - last_pass if last_pass else None,
             }
             if self._finished.wait(self._presence.interval):
                 return
 
-    def _do_chores(self) -> None:
+    def _recover(self) -> None:
         while not self._finished.is_set():
-            self._chores_due.clear()
+            self._recovery_due.clear()
             with suppress(StorageError):  # the heartbeat reports outages
                 self._recovery.sweep(self._dead_children, self._presence.is_steady)
-                if time.monotonic() > self._clean_at:
-                    self._clean_at = time.monotonic() + _CLEANING_INTERVAL
-                    self._clean()
-            self._chores_due.wait(0.25 if self._dead_children else self._presence.interval)
+            self._recovery_due.wait(0.25 if self._dead_children else self._presence.interval)
 
     def _clean(self) -> None:
-        app = self._site.app
-        if keep := maybe_timedelta(app.conf.dead_letter_expires):
-            app.broker.dead_letters.expire(time.time() - keep.total_seconds())
-        app.backend.cleanup()
+        app, pause = self._site.app, random.uniform(10, 60)
+        while not self._finished.wait(pause):
+            pause = _CLEANING_INTERVAL
+            with suppress(StorageError):
+                if keep := maybe_timedelta(app.conf.dead_letter_expires):
+                    app.broker.dead_letters.expire(time.time() - keep.total_seconds())
+                app.backend.cleanup()

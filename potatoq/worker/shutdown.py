@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 
 from potatoq import signals
+from potatoq.worker import forks
 from potatoq.worker.site import Site
+
+_WARM, _COLD, _STATUS = range(3)
 
 
 class Shutdown:
@@ -21,6 +25,8 @@ class Shutdown:
         self._cut_off_at: float | None = None
         self._cause = "SIGTERM"
         self._announced: str | None = None
+        self._from_terminal = False
+        self._asked = mmap.mmap(-1, 3)  # shared with the worker's other processes
         self.has_begun = False
         self.restart = False
         self.on_change: Callable[[], None] = lambda: None
@@ -33,9 +39,29 @@ class Shutdown:
     def is_overdue(self) -> bool:
         return self._cut_off_at is not None and time.monotonic() >= self._cut_off_at
 
+    @property
+    def status(self) -> int:
+        """To exit with."""
+        return self._asked[_STATUS]
+
+    def ask(self, cold: bool, status: int = 0) -> None:
+        """From any of the worker's processes."""
+        self._asked[_STATUS] = status % 256 or self.status
+        self._asked[_COLD if cold else _WARM] = True
+        if os.getpid() == self._site.pid:
+            self.heed()
+
+    def heed(self) -> None:
+        if self._asked[_COLD] and not self.is_cold:
+            self.cold()
+        elif self._asked[_WARM] and not self.has_begun:
+            self.warm()
+
     def warm(self) -> None:
-        self.has_begun = True
-        self._site.stopping.set()
+        # Once only: a signal handler that cut into `set` would wait for ever for its lock.
+        is_first, self.has_begun = not self.has_begun, True
+        if is_first:
+            self._site.stopping.set()
         self.on_change()
 
     def cold(self) -> None:
@@ -44,14 +70,16 @@ class Shutdown:
         self.warm()
 
     def listen(self) -> None:
+        self._from_terminal = os.isatty(0)  # asked now, as one that has closed is no terminal
         for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-            signal.signal(signum, self._handle)
+            forks.handle(signum, self._handle)
 
     def _handle(self, signum: int, frame: FrameType | None) -> None:
         self._cause = signal.Signals(signum).name
         remapped = signum == signal.SIGTERM and os.environ.get("REMAP_SIGTERM") == "SIGQUIT"
         # From a terminal, SIGHUP means that it has closed. Otherwise it asks for a restart.
-        self.restart = signum == signal.SIGHUP and not self.has_begun and not os.isatty(0)
+        may_restart = not self._from_terminal and (self.restart or not self.has_begun)
+        self.restart = signum == signal.SIGHUP and may_restart
         if signum == signal.SIGQUIT or remapped or (signum == signal.SIGINT and self.has_begun):
             self.cold()
         else:
@@ -67,6 +95,10 @@ class Shutdown:
             " Press Ctrl+C again to stop running tasks." if (how, self._cause) == ("Warm", "SIGINT") else ""
         )
         if not self._site.options.quiet:
-            print(f"\nworker: {how} shutdown (MainProcess).{hint}", file=sys.__stdout__, flush=True)
-        signals.worker_shutting_down.send(self._site.hostname, sig=self._cause, how=how, exitcode=0)
+            with suppress(OSError):  # the terminal has closed, or Ctrl+C has ended a pipe's reader too
+                os.write(1, f"\nworker: {how} shutdown (MainProcess).{hint}\n".encode())
+        with suppress(SystemExit):
+            signals.worker_shutting_down.send(
+                self._site.hostname, sig=self._cause, how=how, exitcode=self.status
+            )
         return True

@@ -1,3 +1,6 @@
+import pytest
+
+
 def test_a_worker_sends_its_signals_in_celerys_order(project_with):
     project = project_with(
         """
@@ -102,3 +105,53 @@ def test_preload_options_reach_their_signal(project_with):
 
     assert project.run("schedule", "-Z", "fancy").returncode == 0
     assert project.records() == [{"template": "fancy"}]
+
+
+def test_no_task_starts_before_the_ready_receivers_have_run(project_with):
+    project = project_with(
+        """
+        @signals.worker_ready.connect
+        def prepare(**_):
+            time.sleep(0.5)
+            record("ready")
+        """
+    )
+    project.module.nap.delay(0)
+    project.worker()
+
+    assert project.wait_for_records(2)[0] == "ready"
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [("1 / 0", 1), ("raise WorkerShutdown(3)", 3), ("worker.timer.call_after(0.1, worker.stop)", 0)],
+)
+def test_a_bootstep_can_end_its_worker(project_with, pool, start, status):
+    project = project_with(
+        f"""
+        from potatoq import bootsteps
+        from potatoq.exceptions import WorkerShutdown
+
+        class Step(bootsteps.StartStopStep):
+            def start(self, worker):
+                {start}
+
+        app.steps["worker"].add(Step)
+        """
+    )
+    worker = project.worker("-P", pool, wait=False)
+
+    assert worker.popen.wait(20) == status, worker.log()
+    assert ("ZeroDivisionError" in worker.log()) == (status == 1)
+    assert project.app.broker.registry.workers() == {}
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
+def test_a_worker_that_gives_up_on_its_broker_says_so_in_its_status(project_with, redis_server, pool):
+    project = project_with(broker=redis_server.url, broker_connection_retry=False, worker_lost_after=3)
+    worker = project.worker("-P", pool)
+
+    redis_server.kill()
+
+    assert worker.popen.wait(30) == 1

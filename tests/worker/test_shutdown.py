@@ -1,10 +1,14 @@
 import os
 import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from potatoq.exceptions import WorkerLostError
+from tests.support.project import Process
 
 
 def is_running(pid):
@@ -130,3 +134,109 @@ def test_a_pid_file_keeps_a_second_worker_out_and_goes_with_the_first(project_wi
 
     worker.stop()
     assert not (project.folder / "w1.pid").exists()
+
+
+def test_results_are_stored_while_a_warm_shutdown_waits_for_a_longer_task(project_with):
+    project = project_with(
+        """
+        @app.task(name="brief")
+        def brief():
+            record("brief")
+            while not os.path.exists("ajar"):
+                time.sleep(0.02)
+            return "out"
+        """
+    )
+    worker = project.worker("-P", "threads", "-c", "4")
+    project.module.gated.delay()
+    brief = project.module.brief.delay()
+    project.wait_for_records(2)
+
+    worker.popen.terminate()
+    worker.wait_for_log("Warm shutdown")
+    time.sleep(0.3)
+    (project.folder / "ajar").touch()
+
+    assert brief.get(15) == "out"
+
+
+@pytest.mark.parametrize("pool", ["solo", "threads", "asyncio", "gevent"])
+@pytest.mark.parametrize("task", ["block", "block_loop"])
+def test_a_cold_shutdown_ends_a_blocked_task_and_settles_it_at_once(project_with, pool, task):
+    project = project_with(
+        """
+        @app.task(name="block")
+        def block():
+            record("blocking")
+            time.sleep(600)
+
+        @app.task(name="block_loop")
+        async def block_loop():
+            block()
+
+        signals.worker_shutdown.connect(lambda **_: record("shutdown"), weak=False)
+        """
+    )
+    worker = project.worker("-P", pool, "--pidfile", "w.pid")
+    result = project.app.send_task(task)
+    project.wait_for_records(1)
+
+    assert worker.stop(signal.SIGQUIT, timeout=20) == 0
+
+    assert isinstance(result.get(1, propagate=False), WorkerLostError)
+    assert project.records() == ["blocking", "shutdown"]
+    assert not (project.folder / "w.pid").exists()
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
+def test_a_worker_whose_terminal_closes_finishes_its_task_and_stops(project_with, pool):
+    project = project_with()
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "potatoq", "-A", project.module_name, "worker", "-c", "1", "-P", pool]
+    worker = subprocess.Popen(command, cwd=project.folder, stdin=theirs, stdout=theirs, stderr=theirs)
+    try:
+        result = project.module.gated.delay()
+        project.wait_for_records(1)
+        os.close(ours)
+        os.close(theirs)
+
+        worker.send_signal(signal.SIGHUP)
+        time.sleep(0.5)
+        (project.folder / "open").touch()
+
+        assert result.get(30) == "through"
+        assert worker.wait(20) == 0
+    finally:
+        worker.kill()
+
+
+def test_a_second_sighup_does_not_call_off_the_restart(project_with):
+    project = project_with()
+    worker = project.start("--workdir", f"../{project.folder.name}", "worker", "-c", "1", "-l", "info")
+    project.module.gated.delay()
+    project.wait_for_records(1)
+
+    worker.popen.send_signal(signal.SIGHUP)
+    worker.wait_for_log("Warm shutdown").popen.send_signal(signal.SIGHUP)
+    time.sleep(0.2)
+    (project.folder / "open").touch()
+
+    project.wait_until(lambda: worker.log().count(" ready.") == 2, 20)
+
+
+def test_reload_works_in_a_program_that_starts_its_own_worker_and_ends_with_its_terminal(project_with):
+    project = project_with(
+        """
+        if __name__ == "__main__":
+            record(os.getpid())
+            if len(open("records.jsonl").readlines()) < 4:
+                app.worker_main(["worker", "--reload", "-P", "solo", "-l", "info"])
+        """
+    )
+    program = Process([sys.executable, project.path], project.folder / "program.log", cwd=project.folder)
+    project.processes.append(program)
+    program.wait_for_log(" ready.", 20)
+
+    program.stop(signal.SIGHUP)
+
+    assert [is_running(pid) for pid in project.records()] == [False, False]

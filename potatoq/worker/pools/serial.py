@@ -23,20 +23,19 @@ class SerialPool:
         engine, interrupt = self._engine, self._interrupt
         start_next, runner, set_running = engine.feed.start_next, engine.runner, engine.slot.set_running
         began, count = monotonic(), 0
-        while not runner.exit and (job := start_next()):
+        while not runner.has_exited and (job := start_next()):
             job.interrupt = interrupt
             set_running(
                 job.started_at, job.soft_limit, job.hard_limit, job.request.id.encode(errors="replace")
             )
             runner.execute(job)
+            if job.hard_limit:  # the supervisor must not hold the next task to it
+                set_running(0, 0, 0, b"")
             count += 1
         set_running(0, 0, 0, b"")
         if count:
             engine.processed += count
             engine.pace.ran(count, monotonic() - began)
-        if runner.exit and not engine.supervised and not runner.asks_shutdown:
-            runner.exit = None
-            engine.feed.give_back()
 
     def close(self) -> None:
         join_will_block.reset(self._token)

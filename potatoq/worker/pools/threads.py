@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
+import inspect
 import threading
 from time import monotonic
+from typing import Any
 
 from potatoq._state import join_will_block
 from potatoq.worker import interrupts
 from potatoq.worker.engine import Engine
-from potatoq.worker.outage import GaveUp
+from potatoq.worker.jobs import Interrupt
 
 
 class ThreadPool:
@@ -18,6 +19,11 @@ class ThreadPool:
         self._work = threading.Condition(threading.Lock())
         self._threads = self._idle = 0
         self._closed = False
+        tasks = engine.site.app.tasks.values()
+        if engine.site.options.pool != "threads" and any(
+            inspect.iscoroutinefunction(run) for task in tasks for run in (task.run, inspect.unwrap(task.run))
+        ):
+            _give_each_greenlet_its_loop()
 
     def kick(self) -> None:
         engine = self._engine
@@ -45,7 +51,7 @@ class ThreadPool:
                     self._idle += 1
                     self._work.wait()
 
-    def _drain(self, interrupt: interrupts.Interrupt) -> None:
+    def _drain(self, interrupt: Interrupt) -> None:
         engine, feed = self._engine, self._engine.feed
         while job := feed.start_next():
             if not feed.waiting and len(feed.running) < engine.slots:
@@ -53,12 +59,8 @@ class ThreadPool:
             job.interrupt = interrupt
             try:
                 engine.runner.execute(job)
-            except GaveUp:
-                engine.abandon()
-                return
             except BaseException as error:  # an interrupt that came just as the task ended
-                with contextlib.suppress(GaveUp):
-                    engine.runner.cut_short(job, error)
+                engine.runner.cut_short(job, error)
             engine.processed += 1
             engine.pace.ran(1, monotonic() - job.started_at)
         engine.bell.ring()
@@ -67,3 +69,19 @@ class ThreadPool:
         with self._work:
             self._closed = True
             self._work.notify_all()
+
+
+def _give_each_greenlet_its_loop() -> None:
+    """asyncio keeps one running loop for each real thread, which all greenlets share."""
+    import asyncio
+
+    import greenlet
+
+    def swap(event: str, greenlets: Any) -> None:
+        origin, target = greenlets
+        origin.running_loop = asyncio._get_running_loop()
+        asyncio._set_running_loop(getattr(target, "running_loop", None))
+        if earlier:
+            earlier(event, greenlets)
+
+    earlier = greenlet.settrace(swap)

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,7 @@ from typing import Any
 
 from potatoq import signals
 from potatoq.utils import uuid
-from potatoq.worker import journal
+from potatoq.worker import forks, journal
 from potatoq.worker.board import ID_BYTES, Running
 from potatoq.worker.prefork import child
 from potatoq.worker.prefork.link import Link
@@ -35,7 +36,13 @@ def fork(
     def run() -> None:
         for each in mine:
             each.close()
-        target(site, *args)
+        try:
+            target(site, *args)
+        except BaseException as error:
+            if not isinstance(error, SystemExit):
+                traceback.print_exc()
+            forks.exit_now(forks.exit_status(error))
+        forks.exit_now(0)
 
     signals.worker_before_create_process.send(site.consumer.controller)
     site.app.disconnect()
@@ -106,7 +113,7 @@ class Child:
         ]:
             with self._paused_in(running) as unchanged:
                 if unchanged:
-                    self.slot.doomed = signum == signal.SIGTERM
+                    self.slot.doomed = signum in child.STOP_SIGNALS
                     self.signal(signum)
 
     def last_seen_running(self) -> list[dict[str, Any]]:
@@ -138,11 +145,12 @@ class Child:
 
     def bury(self, with_worker: bool) -> None:
         """`with_worker`: it was killed in a cold shutdown, and so through no fault of its task."""
-        if not with_worker:
-            self._note(journal.Death(self.process.exitcode, self._exceeded))
         for _ in range(2):  # an answer that was still awaited may come first
             with suppress(TimeoutError, ValueError):
                 self.link.answer(0)
+        # One that left in good order did not die of a task either, though storage may have been away.
+        if not with_worker and self.link.farewell is None:
+            self._note(journal.Death(self.process.exitcode, self._exceeded))
         self.totals = self.link.farewell or self.totals
         self.link.connection.close()
         self.slot.clear()

@@ -45,7 +45,6 @@ class Supervisor:
         self._news: Connection | None = None
         self._spawn_at = self._service_at = 0.0
         self._wakeup = socket.socketpair()
-        self.exit_code = 0
 
     def run(self) -> None:
         for end in self._wakeup:
@@ -75,6 +74,7 @@ class Supervisor:
 
     def _look_after(self) -> float:
         """Returns how long to sleep."""
+        self._shutdown.heed()
         self._bury()
         if self._shutdown.has_begun:
             self._wind_down()
@@ -111,7 +111,7 @@ class Supervisor:
             del self._children[index]
             self._totals += dead.totals
             self._tell_service(dead.holder_id)
-            if code and not self._shutdown.is_cold:
+            if (code or dead.link.farewell is None) and not self._shutdown.is_cold:
                 how = f"signal {-code}" if code < 0 else f"exit code {code}"
                 logger.error("Process %r (pid %d) ended with %s.", dead.process.name, dead.process.pid, how)
                 self._spawn_at = time.monotonic() + _RESPAWN_PAUSE * never_worked
@@ -125,7 +125,8 @@ class Supervisor:
         ]:
             surplus.retire()
         free = (index for index in range(self._site.options.most_slots) if index not in self._children)
-        for index in itertools.islice(free, max(wanted - len(working), 0)):
+        # A child that retires keeps its place until its task ends.
+        for index in list(itertools.islice(free, max(wanted - len(self._children), 0))):
             if time.monotonic() >= self._spawn_at:
                 try:
                     self._children[index] = Child(self._site, index, next(self._numbers), self._mine)
@@ -145,17 +146,19 @@ class Supervisor:
         first = self._service is None
         if self._service and (code := self._service.exitcode) is None:
             return
-        if not first and code == child.CANNOT_START:
-            self.exit_code = 1
-            self._shutdown.warm()
-        elif time.monotonic() >= self._service_at:
+        if time.monotonic() >= self._service_at:
             if not first:
                 logger.error("The service process ended with status %s, and starts again.", code)
             self._service_at = time.monotonic() + _RESPAWN_PAUSE
             for end in filter(None, [self._orders, self._news]):
                 end.close()
             (self._orders, orders), (news, self._news) = multiprocessing.Pipe(), multiprocessing.Pipe(False)
-            self._service = fork(self._site, "Service", child.be_service, (orders, news, first), self._mine)
+            try:
+                self._service = fork(
+                    self._site, "Service", child.be_service, (orders, news, first), self._mine
+                )
+            except OSError as error:
+                logger.error("Cannot start the service process: %s", error)
 
     def _tell_service(self, item: str) -> None:
         if self._news:
@@ -174,7 +177,7 @@ class Supervisor:
     def _obey(self, order: str, arguments: dict[str, Any]) -> Any:
         children = list(self._children.values())
         match order:
-            case "requests":
+            case "requests" | "summaries":
                 answers = self._ask_children(order)
                 return [
                     request for each in children for request in answers.get(each, each.last_seen_running())

@@ -1,0 +1,100 @@
+"""What became of a message that a dead process held."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from potatoq import states
+from potatoq.app.context import Context
+from potatoq.brokers.ports.queues import Delivery, Requeue
+from potatoq.exceptions import MessageError, NotRegistered, StorageError, WorkerLostError
+from potatoq.protocol.envelope import unpack
+from potatoq.protocol.task import DEATHS_HEADER, SENT_HEADER, is_usable_id
+from potatoq.worker.admission import Admission
+from potatoq.worker.endings import lost_reason
+from potatoq.worker.jobs import Fate, Job, dead_letter, with_headers
+from potatoq.worker.journal import Record
+from potatoq.worker.site import Site
+
+logger = logging.getLogger("celery.worker")
+
+_LARGE = 1024 * 1024
+
+
+class Inquest:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._admission = Admission(site)
+        self.revoked = self._admission.revoked
+
+    def is_of_unknown_task(self, delivery: Delivery) -> bool:
+        try:
+            name = unpack(delivery.payload).headers.get("task")
+        except MessageError:
+            return False
+        return isinstance(name, str) and name not in self._site.app.tasks
+
+    def fate_of_unread(self, delivery: Delivery, alone: bool) -> Fate:
+        """Decoding it may be what killed the process, so its body is not read here."""
+        try:
+            headers = unpack(delivery.payload).headers
+        except MessageError:
+            return Requeue(delivery)
+        if not (alone or headers.get("compression") or len(delivery.payload) > _LARGE):
+            return Requeue(delivery)
+        deaths = count + 1 if type(count := headers.get(DEATHS_HEADER)) is int else 1
+        if deaths < self._site.app.conf.task_max_deliveries:
+            return Requeue(delivery, with_headers(delivery, {DEATHS_HEADER: deaths}))
+        return self._set_aside(delivery, f"worker lost {deaths} times while reading it")
+
+    def _set_aside(self, delivery: Delivery, reason: str) -> Fate:
+        headers = unpack(delivery.payload).headers
+        task_id, name = headers.get("id"), headers.get("task")
+        logger.error("Set aside task %.200r: %s. It is kept as a dead letter.", task_id, reason)
+        if is_usable_id(task_id):
+            self._admission.endings.never_ran(Context(id=task_id, task=str(name)), WorkerLostError(reason))
+        return dead_letter(delivery, reason, task_id, name)
+
+    def fate_of_started(self, delivery: Delivery, record: Record | None) -> Fate:
+        """One odd message must not keep the others from being recovered."""
+        try:
+            return self._examine(delivery, record)
+        except StorageError:
+            raise
+        except NotRegistered:
+            return self._set_aside(delivery, "worker lost, and no other worker knows its task")
+        except Exception as error:
+            return dead_letter(delivery, f"worker lost, and its task cannot be settled here: {error!r}")
+
+    def _examine(self, delivery: Delivery, record: Record | None) -> Fate:
+        result = record.finished.get(delivery.seq) if record else None
+        if result == b"":
+            return None
+        job = self._admission.read(delivery)
+        if result:
+            self._site.app.backend.store_encoded([(job.request.id, result)])
+            return None
+        endings, death = self._admission.endings, record.death if record else None
+        if job.request in self._admission.revoked and not (death and death.time_limit):
+            endings.revoked(job, "terminated", -death.exit_code if death and death.exit_code else None)
+            return None
+        if meta := self._stored_outcome(job):
+            if job.request.chord:  # it may have died between storing and counting
+                job.plan.task.backend.on_chord_part_return(job.request, meta["status"], meta["result"])
+            endings.account(job.request, meta["status"], None, None)
+            if isinstance(error := meta["result"], WorkerLostError):  # an earlier recovery got this far
+                return dead_letter(delivery, lost_reason(error), job.request.id, job.request.task)
+            return None
+        return endings.lost(job, death, certain=record is not None)
+
+    def _stored_outcome(self, job: Job) -> dict[str, Any] | None:
+        backend = job.plan.task.backend
+        if not job.plan.tracer.wants_error(job.request) or getattr(backend, "reply_to", None):
+            return None
+        meta: dict[str, Any] = backend.get_task_meta(job.request.id, cache=False)
+        if meta["status"] not in states.READY_STATES:
+            return None
+        # An id that is used again, as when a dead letter is resent, still has its earlier result.
+        done, sent = meta.get("date_done"), job.request.get(SENT_HEADER)
+        return meta if done and sent and self._admission.instant(str(done)) >= sent else None
