@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import re
 import select
@@ -22,6 +23,8 @@ Argument = bytes | str | int | float
 Command = tuple[Argument, ...]
 
 _READ_SIZE = 65536
+_AWAKE_SECONDS = 60e-6
+_ASKS_AFTER_A_MISS = 16
 _NOTHING = object()
 _Push = hiredis.PushNotification
 _NOT_THE_MASTER = re.compile(r"\b(READONLY|MASTERDOWN)\b")
@@ -53,6 +56,7 @@ class Link:
         self.closed = False
         self.demoted = False  # the server said that it is not the master
         self.used_at = time.monotonic()
+        self._asks_until_awake = 0 if _is_plain(connected) else math.inf
         self._poller = select.poll() if hasattr(select, "poll") else None
         if self._poller:
             self._poller.register(connected, select.POLLIN)
@@ -88,6 +92,7 @@ class Link:
         """The reply to one packed command, passing over pushes. An error reply is returned, not raised."""
         try:
             self.socket.sendall(packed)
+            self._stay_awake()
             while (reply := self._reader.gets()) is _NOTHING or type(reply) is _Push:
                 if reply is _NOTHING:
                     self._fill()
@@ -155,6 +160,17 @@ class Link:
         error = refusal(str(reply))
         return type(error)(f"{self._url} answered: {error}")
 
+    def _stay_awake(self) -> None:
+        """A server on this host answers sooner than a sleeping process wakes. Any other is seldom tried."""
+        self._asks_until_awake -= 1
+        if self._asks_until_awake > 0 or self._poller is None:
+            return
+        poll, deadline = self._poller.poll, time.monotonic() + _AWAKE_SECONDS
+        while not poll(0):
+            if time.monotonic() > deadline:
+                self._asks_until_awake = _ASKS_AFTER_A_MISS
+                return
+
     def _fill(self) -> None:
         if not (data := self.socket.recv(_READ_SIZE)):
             raise ConnectionResetError("the server closed it")
@@ -169,8 +185,13 @@ class Link:
         return error
 
 
+def _is_plain(connected: socket.socket) -> bool:
+    """Not of TLS, gevent or eventlet."""
+    return type(connected).__module__ == "socket"
+
+
 def _set_timeout(connected: socket.socket, timeout: float) -> None:
-    if type(connected).__module__ != "socket":  # TLS, gevent or eventlet
+    if not _is_plain(connected):
         connected.settimeout(timeout)
         return
     # Python's own timeout polls before each read and write, which doubles the system calls.
