@@ -76,13 +76,14 @@ class BellListener:
         self._pipe = bell.open_pipe()
         bell.ask_to_be_rung()
 
-    def wait(self, timeout: float, wake_fd: int | None = None) -> None:
+    def wait(self, timeout: float, wake_fd: int | None = None) -> bool:
         longest = POLL_WITHOUT_BELL if self._pipe is None else POLL_WITH_BELL
         ready = wait_for((self._pipe, wake_fd), min(timeout, longest))
         if self._pipe is None or self._pipe in ready:
             self.close()
             self._pipe = self._bell.open_pipe()
         self._bell.ask_to_be_rung()
+        return False  # one bell serves every queue
 
     def close(self) -> None:
         pipe, self._pipe = self._pipe, None

@@ -67,8 +67,11 @@ class Session(Protocol):
 
 
 class Listener(Protocol):
-    def wait(self, timeout: float, wake_fd: int | None = None) -> None:
-        """Return once notified since the last wait, or sooner. Look for news after each return."""
+    def wait(self, timeout: float, wake_fd: int | None = None) -> bool:
+        """Return once notified since the last wait, or sooner. Look for news after each return.
+
+        True says that there almost surely is some.
+        """
 
     def close(self) -> None: ...
 

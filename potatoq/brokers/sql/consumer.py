@@ -68,8 +68,7 @@ class SQLConsumer(ABC):
         deadline = time.monotonic() + timeout
         listener = self._listener()
         while (pause := min(self._seconds_until_due(), deadline - time.monotonic())) > 0:
-            listener.wait(pause, wake_fd)
-            if time.monotonic() >= deadline or (wake_fd is not None and wait_for((wake_fd,), 0)):
+            if listener.wait(pause, wake_fd) or time.monotonic() >= deadline or wait_for((wake_fd,), 0):
                 return
 
     def keep_alive(self) -> None:  # noqa: B027

@@ -35,8 +35,8 @@ class PostgresListener:
     def transaction(self) -> contextlib.AbstractContextManager[Connection]:
         return self._connected().transaction()
 
-    def wait(self, timeout: float, wake_fd: int | None = None) -> None:
-        connection = self._connected()
+    def wait(self, timeout: float, wake_fd: int | None = None) -> bool:
+        connection, just_notified = self._connected(), False
         if connection.pooled:
             wait_for((wake_fd,), min(timeout, POLL_BEHIND_POOLER))
         elif not self._listening:  # and return at once, since news may have come before this
@@ -45,7 +45,9 @@ class PostgresListener:
         elif not connection.notified:
             wait_for((connection.socket, wake_fd), min(timeout, POLL_WHILE_LISTENING))
             connection.read_pending()
+            just_notified = connection.notified
         connection.notified = False
+        return just_notified
 
     def mute(self) -> None:
         """Spare the server from notifying a busy caller, until its next wait."""
