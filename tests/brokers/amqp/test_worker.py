@@ -66,7 +66,15 @@ def test_an_acks_late_task_runs_again_after_its_host_is_gone(make_project, amqp_
     assert started(project) == ["late", "late"]
 
 
-@pytest.mark.parametrize("pool", ["prefork", "solo"])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "prefork",
+        pytest.param("solo", marks=pytest.mark.long),
+        pytest.param("gevent", marks=pytest.mark.long),
+        pytest.param("threads", marks=pytest.mark.long),
+    ],
+)
 def test_heartbeats_go_on_during_a_long_task(make_project, amqp_url, pool):
     project = make_project(amqp_url, TASKS, broker_heartbeat=2)
     worker = project.worker("-P", pool)
