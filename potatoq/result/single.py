@@ -125,11 +125,8 @@ class AsyncResult(ResultBase):
         meta = self._get_task_meta()
         value = meta["result"]
         if propagate and meta["status"] in states.PROPAGATE_STATES:
-            if (
-                self.app.conf.task_remote_tracebacks
-                and meta.get("traceback")
-                and isinstance(value, BaseException)
-            ):
+            is_remote = self.app and meta.get("traceback") and isinstance(value, BaseException)
+            if is_remote and self.app.conf.task_remote_tracebacks:
                 value.__notes__ = [f"In the worker:\n{meta['traceback'].rstrip()}"]
             self.throw(value)
         if callback is not None:
