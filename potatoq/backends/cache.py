@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Any
 
 from potatoq import states
+from potatoq.backends import memcached
 from potatoq.backends.chords import DONE_SECONDS, Claim
 from potatoq.backends.native import NativeBackend
 from potatoq.exceptions import ImproperlyConfigured
@@ -97,13 +98,21 @@ class _Tally:
 class CacheBackend(NativeBackend):
     supports_autoexpire = True
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Celery's class serves memcached too."""
+        app = kwargs.get("app") or args[0]
+        url = kwargs.get("url") or kwargs.pop("backend", None) or app.conf.cache_backend or ""
+        if cls is CacheBackend and url.partition("://")[0].strip().lower() in memcached.SCHEMES:
+            return memcached.MemcachedBackend(**kwargs | {"app": app, "url": url})
+        return super().__new__(cls)
+
     def __init__(self, app: Any, expires: Any = None, backend: str | None = None, **kwargs: Any) -> None:
         super().__init__(app, expires=expires, **kwargs)
         self.backend = (self.url or backend or app.conf.cache_backend or "").partition("://")[0]
         if self.backend.strip().lower() != "memory":
             raise ImproperlyConfigured(
-                f"The cache backend {redact(self.backend)!r} is unknown: potatoq has only cache+memory://. "
-                "To share results between processes, use redis://, postgresql:// or sqlite:///."
+                f"The cache backend {redact(self.backend)!r} is unknown: "
+                "use cache+memory:// or cache+memcached://."
             )
         self.tally = _Tally(self.chord_expires)
 

@@ -29,6 +29,16 @@ class _NoCache(dict[str, Any]):
         pass
 
 
+class _Setting:
+    """`result_backend_<attribute>`, unless the store has been given its own value."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = f"result_backend_{name}"
+
+    def __get__(self, backend: Backend | None, owner: type | None = None) -> Any:
+        return self if backend is None else backend.app.conf[self._name]
+
+
 class Backend(Codec, Reader):
     """Subclasses implement `_store_result`, `_get_task_meta_for`, `_forget` and the `_*_group` methods."""
 
@@ -44,6 +54,8 @@ class Backend(Codec, Reader):
     batches = False  # whether a worker may use `encode_success` and `store_encoded`
     counts_chords = False
     retry_policy = _RETRY_POLICY
+    always_retry, max_retries, thread_safe = _Setting(), _Setting(), _Setting()
+    base_sleep_between_retries_ms, max_sleep_between_retries_ms = _Setting(), _Setting()
 
     def __init__(
         self,
@@ -248,14 +260,13 @@ class Backend(Codec, Reader):
             try:
                 return func(*args, **kwargs)
             except Exception as error:
-                conf = self.app.conf
-                if not (conf.result_backend_always_retry and self.exception_safe_to_retry(error)):
+                if not (self.always_retry and self.exception_safe_to_retry(error)):
                     raise
-                if retries >= conf.result_backend_max_retries:
+                if retries >= self.max_retries:
                     raise fallback_exc from error
                 self.on_backend_retryable_error(error)
-                pause = conf.result_backend_base_sleep_between_retries_ms * 2 ** min(retries, 32)
-                self._sleep(min(pause, conf.result_backend_max_sleep_between_retries_ms) / 1000)
+                pause = self.base_sleep_between_retries_ms * 2 ** min(retries, 32)
+                self._sleep(min(pause, self.max_sleep_between_retries_ms) / 1000)
         return None
 
     def _sleep(self, amount: float) -> None:

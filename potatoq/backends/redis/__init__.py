@@ -60,12 +60,20 @@ class RedisBackend(NativeBackend):
         ordered = self.options.get("result_chord_ordered", True)
         self.tally = RedisTally(self.server, self.get_key_for_group, self.chord_expires, ordered)
 
+    @property
+    def connparams(self) -> dict[str, Any]:
+        """redis-py's arguments for the server, or for the first Sentinel."""
+        return dict(self._servers()[0].arguments)
+
+    def _servers(self) -> Any:
+        return address.parse(self._address, self._connection_options, self.app.conf.redis_backend_use_ssl)
+
     @cached_property
     def client(self) -> Any:
         """A redis-py client for the same server, for a project's own use."""
         import redis
 
-        servers = address.parse(self._address, self._connection_options, self.app.conf.redis_backend_use_ssl)
+        servers = self._servers()
         arguments = dict(servers[0].arguments, **({"ssl": True} if servers[0].uses_tls else {}))
         if "path" in arguments:
             arguments["unix_socket_path"] = arguments.pop("path")
