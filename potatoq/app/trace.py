@@ -223,15 +223,21 @@ class Tracer:
     def _record_error(self, request: Context, error: BaseException, outcome: Outcome) -> None:
         if isinstance(error, Ignore):
             outcome.state = IGNORED
-            self._log(logging.INFO, LOG_IGNORED, request, description="ignored")
+            self._log_error(logging.INFO, LOG_IGNORED, request, outcome, "ignored")
         elif isinstance(error, Reject):
             outcome.state = REJECTED
-            self._log(logging.WARNING, LOG_REJECTED, request, exc=repr(error))
+            self._log_error(logging.WARNING, LOG_REJECTED, request, outcome, "rejected")
+            if not (self.eager or (error.requeue and self.task.acks_late)):  # it will not run again
+                self._failed(request, error, outcome)
         elif isinstance(error, Retry):
             outcome.state = RETRY
             self._retried(request, error, outcome)
         else:
             self._failed(request, error, outcome)
+            if isinstance(error, self.task.throws):
+                self._log_error(logging.INFO, LOG_FAILURE, request, outcome, "raised expected")
+            else:
+                self._log_error(logging.ERROR, LOG_FAILURE, request, outcome, "raised unexpected")
 
     def _retried(self, request: Context, retry: Retry, outcome: Outcome) -> None:
         einfo = outcome.einfo
@@ -250,7 +256,8 @@ class Tracer:
             with self.app.publisher.patiently():
                 mark = self.backend.mark_as_failure
                 self._hook(request, self.persist, mark, request.id, error, einfo.traceback, request, stored)
-        self._hook(request, task.on_failure, error, request.id, request.args, request.kwargs, einfo)
+        if outcome.state == FAILURE:
+            self._hook(request, task.on_failure, error, request.id, request.args, request.kwargs, einfo)
         signals.task_failure.send(
             task,
             task_id=request.id,
@@ -260,17 +267,6 @@ class Tracer:
             traceback=error.__traceback__,
             einfo=einfo,
         )
-        if isinstance(error, task.throws):
-            self._log(logging.INFO, LOG_FAILURE, request, description="raised expected", exc=saferepr(error))
-        else:
-            self._log(
-                logging.ERROR,
-                LOG_FAILURE,
-                request,
-                error,
-                description="raised unexpected",
-                exc=saferepr(error),
-            )
 
     def _end(self, request: Context, outcome: Outcome) -> None:
         state, value = outcome.state, outcome.value
@@ -314,6 +310,12 @@ class Tracer:
                 traceback=einfo.traceback,
                 einfo=einfo,
             )
+
+    def _log_error(self, level: int, line: str, request: Context, outcome: Outcome, description: str) -> None:
+        if logger.isEnabledFor(level) and outcome.einfo:
+            data = {"exc": saferepr(outcome.value), "traceback": outcome.einfo.traceback, "internal": False}
+            shown = outcome.value if level >= logging.WARNING else None
+            self._log(level, line, request, shown, description=description, **data)
 
     def _log(
         self, level: int, line: str, request: Context, error: BaseException | None = None, **data: Any

@@ -79,7 +79,10 @@ class TaskEvents:
         elif state == RETRY:
             self._add("task-retried", request, exception=saferepr(value.exc), traceback=traceback)
         elif state == REJECTED:
-            self._add("task-rejected", request, requeue=bool(value.requeue))
+            if is_held := self._app.tasks[request.task].acks_late:
+                self._add("task-rejected", request, requeue=bool(value.requeue))
+            if not (is_held and value.requeue):
+                self.failed(request, value, traceback)
 
     def failed(self, request: Context, error: BaseException, traceback: str | None = None) -> None:
         self._add("task-failed", request, exception=saferepr(error), traceback=traceback)
