@@ -32,8 +32,9 @@ def test_a_program_sees_the_same(program, tmp_path):
     assert_alike(run_on("celery", program, tmp_path), run_on("potatoq", program, tmp_path))
 
 
-def test_the_same_messages_reach_redis(start_redis, tmp_path):
-    seen = [run_on(each, "messages", tmp_path, REDIS_URL=start_redis().url) for each in ("celery", "potatoq")]
+@pytest.mark.parametrize("program", ["messages", "working"])
+def test_a_program_on_redis_sees_the_same(program, start_redis, tmp_path):
+    seen = [run_on(each, program, tmp_path, REDIS_URL=start_redis().url) for each in ("celery", "potatoq")]
     assert_alike(*seen)
 
 

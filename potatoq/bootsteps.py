@@ -40,6 +40,9 @@ class Step:
     def include_if(self, parent: Any) -> bool:
         return self.enabled
 
+    def instantiate(self, name: Any, *args: Any, **kwargs: Any) -> Any:
+        return symbol_by_name(name)(*args, **kwargs)
+
     def create(self, parent: Any) -> Any:
         """Make whatever the step manages."""
 
@@ -123,9 +126,8 @@ def make_steps(given: Iterable[Any], parent: Any, options: dict[str, Any]) -> li
 
 
 def _classes(steps: Iterable[Any]) -> list[type[Step]]:
-    return [
-        symbol_by_name(step) for step in steps if not (isinstance(step, str) and step.startswith(_BUILT_IN))
-    ]
+    paths = ((step, step if isinstance(step, str) else step.name) for step in steps)
+    return [symbol_by_name(step) for step, path in paths if not path.startswith(_BUILT_IN)]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from unittest.mock import Mock, patch
 
 from celery import Celery
 from celery.app.task import Context
@@ -26,6 +27,24 @@ EVERY_STATE = ["none", "ok", "started", "retried", "bad", "revoked"]
 def told(method):
     calls = []
     return method(callback=lambda *call: calls.append(call)), sorted(calls)
+
+
+def answers(results):
+    return results.ready(), results.successful(), results.failed(), results.completed_count()
+
+
+class Hopeful(One):
+    state = "SUCCESS"
+
+
+@see
+def a_set_asks_its_members():
+    with patch.object(One, "ready", return_value=True):
+        patched = answers(Set([One("none")]))
+    double = Mock(
+        **{"ready.return_value": True, "successful.return_value": False, "failed.return_value": True}
+    )
+    return patched, answers(Set([Hopeful("none"), One("ok")])), answers(Set([double, One("ok")]))
 
 
 def rebuilt(module, name, message):
@@ -54,6 +73,8 @@ see(
     lambda: Set([One("ok"), One("bad")]).get(),
     lambda: (Set([One("ok"), One("bad")]).get(propagate=False), Set([]).get(), Set([]).ready()),
     lambda: (Set(list(map(One, EVERY_STATE))).completed_count(), Set([One("bad"), One("none")]).failed()),
+    lambda: [answers(Group("g", [One("ok"), Group("h", [One(each)])])) for each in EVERY_STATE],
+    lambda: (backend.always_retry, backend.max_retries, backend.base_sleep_between_retries_ms),
     lambda: Group("g", [One("ok"), Group("h", [One("two")])]).get(),
     lambda: (Group("g", [One("ok")]).save(), Group.restore("g"), Group("g").delete(), Group.restore("g")),
     lambda: (EagerResult("e", 1, "SUCCESS"), EagerResult("e", 1, "RETRY").get()),

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from potatoq.monitor.api import Monitor
     from potatoq.result import AsyncResult
 
+_DJANGO_FIXUP = "potatoq.fixups.django:fixup"
 _PICKLED = {f"{part}_cls" for part in ("loader", "amqp", "events", "log", "control", "task")}
 _PICKLED |= {"_embedded_url", "_given_backend", "strict_typing"}
 
@@ -60,6 +61,7 @@ class Celery(Configuration, TaskCatalog, Storage, PeriodicDeclarations):
     IS_macOS = sys.platform == "darwin"
     IS_WINDOWS = False
 
+    builtin_fixups: Iterable[Any] = frozenset({_DJANGO_FIXUP})
     amqp_cls: Any = "potatoq.app.amqp:AMQP"
     control_cls: Any = "potatoq.app.control:Control"
     events_cls: Any = "potatoq.events:Events"
@@ -115,9 +117,10 @@ class Celery(Configuration, TaskCatalog, Storage, PeriodicDeclarations):
         _apps.add(self)
         if set_as_current:
             self.set_current()
-        if fixups is None:
-            fixups = ["potatoq.fixups.django:fixup"] if os.environ.get("DJANGO_SETTINGS_MODULE") else []
-        self._fixups = [installed for fixup in fixups if (installed := symbol_by_name(fixup)(self))]
+        self.fixups = set(self.builtin_fixups) if fixups is None else fixups
+        needless = None if fixups or os.environ.get("DJANGO_SETTINGS_MODULE") else _DJANGO_FIXUP
+        made = (symbol_by_name(fixup)(self) for fixup in self.fixups if fixup != needless)
+        self._fixups = list(filter(None, made))
         self.on_init()
 
     def __repr__(self) -> str:

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
+
+DEFAULT_ACCEPT_CONTENT = ("json",)
+DEFAULT_POOL = "prefork"
+DEFAULT_PROCESS_LOG_FMT = "[%(asctime)s: %(levelname)s/%(processName)s] %(message)s"
+DEFAULT_TASK_LOG_FMT = "[%(asctime)s: %(levelname)s/%(processName)s] %(task_name)s[%(task_id)s]: %(message)s"
 
 
 class Option:
@@ -45,7 +51,7 @@ OWN = {
 
 # Celery's settings that mean here what they mean there.
 HONOURED = {
-    "accept_content": Option(("json",), "list"),
+    "accept_content": Option(DEFAULT_ACCEPT_CONTENT, "list"),
     "beat_cron_starting_deadline": Option(None, "seconds"),
     "beat_enable_remote_control": Option(False, "bool"),
     "beat_max_loop_interval": Option(0, "float"),
@@ -182,10 +188,10 @@ HONOURED = {
     "worker_hijack_root_logger": Option(True, "bool"),
     "worker_log_color": Option(None, "bool"),
     "worker_log_datefmt": Option(None, "string"),
-    "worker_log_format": Option("[%(asctime)s: %(levelname)s/%(processName)s] %(message)s", "string"),
+    "worker_log_format": Option(DEFAULT_PROCESS_LOG_FMT, "string"),
     "worker_max_memory_per_child": Option(None, "float"),
     "worker_max_tasks_per_child": Option(None, "int"),
-    "worker_pool": Option("prefork", "any"),
+    "worker_pool": Option(DEFAULT_POOL, "any"),
     "worker_pool_restarts": Option(False, "bool"),
     "worker_prefetch_multiplier": Option(4, "int"),
     "worker_redirect_stdouts": Option(True, "bool"),
@@ -193,9 +199,7 @@ HONOURED = {
     "worker_send_task_events": Option(False, "bool"),
     "worker_soft_shutdown_timeout": Option(0.0, "float"),
     "worker_task_log_datefmt": Option(None, "string"),
-    "worker_task_log_format": Option(
-        "[%(asctime)s: %(levelname)s/%(processName)s] %(task_name)s[%(task_id)s]: %(message)s", "string"
-    ),
+    "worker_task_log_format": Option(DEFAULT_TASK_LOG_FMT, "string"),
 }
 
 # These tune parts of Celery that potatoq does without.
@@ -280,6 +284,28 @@ OPTIONS = (
 )
 DEFAULTS = {name: option.default for name, option in OPTIONS.items()}
 SETTING_KEYS = set(OPTIONS)
+
+_UNGROUPED = {"accept_content", "enable_utc", "override_backends", "result_accept_content", *OWN}
+
+
+def _grouped() -> dict[str, Any]:
+    groups: dict[str, Any] = {}
+    for name, option in OPTIONS.items():
+        group, _, rest = name.partition("_")
+        if rest and name not in _UNGROUPED:
+            groups.setdefault(group, {})[rest] = option
+        else:
+            groups[name] = option
+    return groups
+
+
+NAMESPACES = _grouped()
+
+
+def flatten(d: Mapping[str, Any], root: str = "") -> Iterator[tuple[str, Option]]:
+    """Each option of a tree such as NAMESPACES, with its full name."""
+    for name, value in d.items():
+        yield from flatten(value, f"{root}{name}_") if isinstance(value, Mapping) else [(root + name, value)]
 
 
 class searchresult(NamedTuple):

@@ -3,6 +3,7 @@
 A plain `beat_schedule` needs none of them. `potatoq.scheduler.custom` runs them on one elected worker.
 """
 
+from potatoq.beat.embedded import EmbeddedService
 from potatoq.beat.entry import BeatLazyFunc, ScheduleEntry, _evaluate_entry_args, _evaluate_entry_kwargs
 from potatoq.beat.scheduler import (
     DEFAULT_MAX_INTERVAL,
@@ -20,6 +21,7 @@ debug, info, warning, error = logger.debug, logger.info, logger.warning, logger.
 __all__ = [
     "DEFAULT_MAX_INTERVAL",
     "BeatLazyFunc",
+    "EmbeddedService",
     "PersistentScheduler",
     "ScheduleEntry",
     "Scheduler",

@@ -6,12 +6,31 @@ from typing import Any
 
 import click
 
-from potatoq.cli.common import Invocation as CLIContext
+from potatoq.cli.common import Invocation
+from potatoq.cli.values import JSON, Moment
 from potatoq.cli.values import CommaList as CommaSeparatedList
+from potatoq.utils.log import mlevel
 
-__all__ = ["COMMA_SEPARATED_LIST", "CLIContext", "CeleryCommand", "CeleryOption", "CommaSeparatedList"]
+
+class CLIContext(Invocation):
+    """`ctx.obj`, for a test that invokes a command by itself."""
+
+    def __init__(self, app: Any, no_color: bool, workdir: str | None, quiet: bool = False) -> None:
+        super().__init__(None, app, quiet, no_color)
+        self.workdir = workdir
+
+
+def _level_number(name: Any) -> Any:
+    try:
+        return mlevel(name)
+    except KeyError:
+        raise ValueError(f"{name!r} is not a logging level") from None
+
 
 COMMA_SEPARATED_LIST = CommaSeparatedList()
+ISO8601, ISO8601_OR_FLOAT = Moment(), Moment(or_seconds=True)
+JSON_ARRAY, JSON_OBJECT = JSON(list, "array"), JSON(dict, "object")
+LOG_LEVEL = click.types.convert_type(_level_number)
 
 
 class CeleryOption(click.Option):

@@ -31,6 +31,12 @@ class Invocation:
             self._app.set_default()
         return self._app
 
+    OK = property(lambda self: self.style("OK", fg="green", bold=True))
+    ERROR = property(lambda self: self.style("ERROR", fg="red", bold=True))
+
+    def style(self, message: Any = None, **options: Any) -> str:
+        return str(message) if self.no_color else click.style(message, **options)
+
     def echo(self, message: Any = None, **options: Any) -> None:
         click.echo(message, **options)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from potatoq import states
 from potatoq._state import get_current_app, join_will_block
+from potatoq.backends.references import ResultBase
 
 E_WOULDBLOCK = (
     "Never call result.get() within a task!\n"
@@ -42,7 +43,7 @@ def denied_join_result() -> AbstractContextManager[None]:
 def leaves(results: Iterable[Any]) -> Iterator[Any]:
     """The single results, with each group's in its place."""
     for result in results:
-        if hasattr(result, "results"):
+        if isinstance(result, ResultBase) and hasattr(result, "results"):
             yield from leaves(result.results)
         else:
             yield result
@@ -52,7 +53,7 @@ def unfinished(results: Iterable[Any]) -> dict[Any, dict[str, list[Any]]]:
     """The single results that are not known to be ready, by backend and id."""
     found: dict[Any, dict[str, list[Any]]] = {}
     for result in leaves(results):
-        if not result._cache and not result.ignored:
+        if isinstance(result, ResultBase) and not (result._cache or result.ignored):
             found.setdefault(result.backend, {}).setdefault(result.id, []).append(result)
     return found
 

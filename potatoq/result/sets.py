@@ -10,10 +10,12 @@ from potatoq import states
 from potatoq._state import app_or_default
 from potatoq.backends.references import ResultBase
 from potatoq.result import joining
-from potatoq.result.single import Callback
+from potatoq.result.single import AsyncResult, Callback
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
+
+_STOCK = dict(vars(AsyncResult))
 
 
 class ResultSet(ResultBase):
@@ -55,31 +57,26 @@ class ResultSet(ResultBase):
     def clear(self) -> None:
         self.results[:] = []
 
-    def _states(self) -> list[str]:
+    def _answers(self, question: str) -> Iterator[bool]:
+        """Each member's, after one request to the store."""
         joining.refresh(self.results)
-        return [
-            each._cache["status"] if each._cache else states.PENDING for each in joining.leaves(self.results)
-        ]
+        return (_answer(member, question) for member in self.results)
 
     def successful(self) -> bool:
-        return all(state == states.SUCCESS for state in self._states())
+        return all(self._answers("successful"))
 
     def failed(self) -> bool:
-        return states.FAILURE in self._states()
+        return any(self._answers("failed"))
 
     def ready(self) -> bool:
-        return states.PENDING not in self._states()
+        return all(self._answers("ready"))
 
     def waiting(self) -> bool:
         return not self.ready()
 
     def completed_count(self) -> int:
         """How many members have succeeded. An inner group is one member."""
-        joining.refresh(self.results)
-        return sum(
-            all(leaf._cache and leaf._cache["status"] == states.SUCCESS for leaf in joining.leaves([member]))
-            for member in self.results
-        )
+        return sum(self._answers("successful"))
 
     def maybe_throw(self, callback: Callback = None, propagate: bool = True) -> None:
         joining.refresh(self.results)
@@ -255,6 +252,17 @@ class ResultSet(ResultBase):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return joining.unpickle, ("ResultSet", self.results)
+
+
+def _answer(member: Any, question: str) -> bool:
+    """A result that `refresh` left unfinished need not ask again. A subclass's or a mock's word counts."""
+    method = getattr(member, question)
+    function = getattr(method, "__func__", None)
+    if function is vars(ResultSet)[question]:
+        return (any if question == "failed" else all)(_answer(each, question) for each in member.results)
+    if function is _STOCK[question] and type(member).state is _STOCK["state"] and not member._cache:
+        return False
+    return bool(method())
 
 
 def _first(results: Any) -> Any:

@@ -70,8 +70,6 @@ class _Writer:
             self.add("b" + _quoted(_text_or_hex(value, room), len(value) > room))
         elif (show in _BRACKETS and value) or type(value) in _STANDARD_DICTS:
             self.write_container(value, level)
-        elif type(value) in _SMALL_SCALARS and abs(value or 0) < 1e30:  # "0..." would be a wrong number
-            self.add(repr(value))
         else:
             try:
                 self.add(printable(truncate(repr(value), room)))

@@ -23,6 +23,7 @@ from potatoq.worker import forks
 from potatoq.worker.banner import banner
 from potatoq.worker.board import Board
 from potatoq.worker.consumer import Consumer
+from potatoq.worker.control import questions
 from potatoq.worker.options import Options, state_folder
 from potatoq.worker.presence import Presence
 from potatoq.worker.shutdown import Shutdown
@@ -88,6 +89,10 @@ class WorkController:
         if fatal := [problem.message for problem in problems if problem.fatal]:
             raise ImproperlyConfigured(" ".join(fatal))
         for task in app.tasks.values():
+            if not str(task.Strategy).endswith(".worker.strategy:default"):
+                raise ImproperlyConfigured(
+                    f"Task {task.name!r} has its own Strategy, which potatoq cannot use."
+                )
             try:
                 rate(task.rate_limit)
             except (ValueError, KeyError):
@@ -116,6 +121,21 @@ class WorkController:
     @property
     def pool_cls(self) -> Any:
         return concurrency.get_implementation(self.options.pool)
+
+    @property
+    def state(self) -> Any:
+        from potatoq.worker import state
+
+        state.remember(self)
+        return state
+
+    def stats(self) -> dict[str, Any]:
+        """The reply to `inspect stats`. Usable where `pool` is."""
+        return questions.stats_of(self.consumer.node)
+
+    def info(self) -> dict[str, Any]:
+        stats = self.stats()
+        return {name: stats[name] for name in ("total", "pid", "clock", "uptime")}
 
     @cached_property
     def timer(self) -> Any:

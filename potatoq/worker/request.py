@@ -6,21 +6,22 @@ import time
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from potatoq._state import app_or_default
 from potatoq.app.context import Context
+from potatoq.app.trace import Tracer
+from potatoq.protocol.envelope import Message
 from potatoq.protocol.serializers import Decoder
 from potatoq.utils.saferepr import saferepr
-from potatoq.utils.time import maybe_iso8601
+from potatoq.utils.time import maybe_iso8601, maybe_make_aware
+from potatoq.worker.revoked import Revoked
 
 if TYPE_CHECKING:
-    from potatoq.app.task import Task
-    from potatoq.protocol.envelope import Message
     from potatoq.worker.jobs import Job
 
 _FROM_CONTEXT = frozenset(
     {
         *("id", "args", "kwargs", "root_id", "parent_id", "reply_to", "correlation_id", "delivery_info"),
-        *("chord", "errbacks", "group", "group_index", "stamps", "stamped_headers", "replaced_task_nesting"),
-        *("hostname", "utc", "ignore_result"),
+        *("chord", "errbacks", "group", "group_index", "replaced_task_nesting", "hostname", "ignore_result"),
     }
 )
 
@@ -30,14 +31,18 @@ class Request:
 
     time_start: float | None = None
     worker_pid: int | None = None
+    utc = True
 
     def __init__(
-        self, message: Message, *args: Any, task: Task, context: Context | None = None, **options: Any
+        self, message: Any, *args: Any, task: Any = None, context: Context | None = None, **options: Any
     ) -> None:
-        self.message, self.task, self.app = message, task, task.app
+        """`message` may be kombu's, for a test that builds its own."""
+        self.app = app_or_default(options.get("app") or (task and task.app))
+        self.message = message
         self._context = context or Context.from_message(
-            message, Decoder(task.app.conf.accept_content), options.get("hostname")
+            _own_form(message), Decoder(self.app.conf.accept_content), options.get("hostname")
         )
+        self.task = task or self.app.tasks[self._context.task]
         self.type = self._context.task
         self.name = self._context.shadow or self.type
 
@@ -62,6 +67,22 @@ class Request:
         return str(self.name)
 
     @property
+    def stamped_headers(self) -> list[str]:
+        return self._context.stamped_headers or []
+
+    @property
+    def stamps(self) -> dict[str, Any]:
+        return self._context.stamps or {}
+
+    @property
+    def groups(self) -> list[str]:
+        return self._context.get("groups") or []
+
+    @property
+    def tzlocal(self) -> Any:
+        return None if self.app.conf.enable_utc else self.app.timezone
+
+    @property
     def argsrepr(self) -> str:
         return self._context.get("argsrepr") or saferepr(self.args, 1024)
 
@@ -78,20 +99,20 @@ class Request:
         return maybe_iso8601(self._context.expires)
 
     @property
-    def time_limits(self) -> tuple[float | None, float | None]:
-        return self._context.time_limit, self._context.soft_time_limit
+    def time_limits(self) -> list[float | None]:
+        return [self._context.time_limit, self._context.soft_time_limit]
 
     @property
     def body(self) -> bytes:
-        return self.message.body
+        return _own_form(self.message).body
 
     @property
     def content_type(self) -> str | None:
-        return self.message.content_type
+        return _own_form(self.message).content_type
 
     @property
     def content_encoding(self) -> str | None:
-        return self.message.content_encoding
+        return _own_form(self.message).content_encoding
 
     @property
     def acknowledged(self) -> bool:
@@ -100,6 +121,35 @@ class Request:
     @property
     def store_errors(self) -> bool:
         return not self.task.ignore_result or bool(self.task.store_errors_even_if_ignored)
+
+    def maybe_expire(self) -> bool:
+        expires = self.expires
+        return (
+            expires is not None
+            and maybe_make_aware(expires, self.tzlocal, not self.tzlocal) <= self.app.now()
+        )
+
+    def revoked(self) -> bool:
+        """Whether the call has expired or, by what the broker says now, is revoked."""
+        known = Revoked(self.app.broker)
+        known.refresh()
+        return self.maybe_expire() or self._context in known
+
+    def terminate(self, pool: Any = None, signal: Any = None) -> None:
+        self.app.control.terminate(self.id, [self.hostname], signal or "SIGTERM")
+
+    def send_event(self, type: str, **fields: Any) -> None:
+        if self.task.send_events:
+            with self.app.events.default_dispatcher(hostname=self.hostname) as dispatcher:
+                dispatcher.send(type, uuid=self.id, **fields)
+
+    def execute(self, loglevel: Any = None, logfile: Any = None) -> Any:
+        """Run the call here, and store its outcome. For tests: a worker does not go through this."""
+        self._context.update(loglevel=loglevel, logfile=logfile)
+        if self.maybe_expire():
+            return None
+        outcome = Tracer(self.task).run(self._context)
+        return outcome.einfo or outcome.value
 
     def on_accepted(self, pid: int, time_accepted: float) -> None:
         """The task is about to start."""
@@ -139,6 +189,19 @@ class Request:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.humaninfo()} {self.argsrepr} {self.kwargsrepr}>"
+
+
+def _own_form(message: Any) -> Message:
+    if isinstance(message, Message):
+        return message
+    body = message.body.encode() if isinstance(message.body, str) else message.body
+    properties, route = (
+        each if isinstance(each, dict) else {} for each in (message.properties, message.delivery_info)
+    )
+    headers = {name: value for name, value in message.headers.items() if name != "compression"}  # undone
+    return Message(
+        body, message.content_type, message.content_encoding, headers, properties | {"delivery_info": route}
+    )
 
 
 def request_of(job: Job) -> Request:

@@ -20,7 +20,7 @@ _worker: Any = None
 
 
 @signals.worker_init.connect
-def _remember(sender: Any, **kwargs: Any) -> None:
+def remember(sender: Any, **kwargs: Any) -> None:
     global _worker
     _worker = sender
 

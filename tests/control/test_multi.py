@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 from click.testing import CliRunner
 
+from potatoq.apps.multi import Cluster, Node
 from potatoq.cli.main import potatoq
 from potatoq.utils.nodenames import gethostname
 from tests.control.support import TASKS, ask
@@ -83,3 +84,17 @@ def test_start_restart_and_stop(make_project, sqlite_url):
     finally:
         with suppress(OSError):
             os.kill(int(pidfile.read_text()), signal.SIGKILL)
+
+
+def test_a_cluster_is_run_from_python(make_project, sqlite_url):
+    project = make_project(sqlite_url, TASKS)
+    files = {"workdir": project.folder, "pidfile": "%n.pid", "logfile": "%n.log"}
+    cluster = Cluster([Node.from_kwargs("one@h", A=project.module_name, pool="solo", **files)])
+    try:
+        assert cluster.start() == [0]
+        project.wait_until(lambda: project.app.control.ping(["one@h"]))
+        assert list(cluster.getpids()) == [cluster.find("one@h")]
+        cluster.stopwait()
+        assert not cluster[0].alive()
+    finally:
+        cluster.kill()

@@ -21,6 +21,7 @@ from potatoq.worker.control.state import CommandState
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
+    from potatoq.worker.node import Node
 
 _TASK_ATTRIBUTES = ("exchange", "routing_key", "rate_limit")
 _MOST_REVOKED_IN_CELERY = 50_000
@@ -106,16 +107,19 @@ def active_queues(state: CommandState, **_: Any) -> list[Any]:
 @inspect_command()
 def stats(state: CommandState, **_: Any) -> dict[str, Any]:
     """Counts of tasks run, the pool, the broker, and use of resources."""
-    node, pool = state.node, state.node.pool_info()
+    return stats_of(state.node)
+
+
+def stats_of(node: Node) -> dict[str, Any]:
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return {
         "total": dict(node.totals()),
         "pid": node.pid,
-        "clock": str(state.app.events.clock.value),
+        "clock": str(node.app.events.clock.value),
         "uptime": round(time.time() - node.started_at),
-        "pool": pool,
-        "broker": _broker_info(state.app),
-        "prefetch_count": state.consumer.qos.value,
+        "pool": node.pool_info(),
+        "broker": _broker_info(node.app),
+        "prefetch_count": node.consumer.qos.value,
         "rusage": {name[3:]: getattr(usage, name) for name in dir(usage) if name.startswith("ru_")},
     }
 

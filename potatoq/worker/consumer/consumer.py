@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
+
+from potatoq.app.queues import entity_of
+from potatoq.utils import cached_property
 
 if TYPE_CHECKING:
     from potatoq.worker.controller import WorkController
@@ -29,6 +33,20 @@ class QoS:
         return self.value
 
 
+class TaskConsumer:
+    """The queues that the worker takes from."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+
+    @property
+    def queues(self) -> list[Any]:
+        return [entity_of(spec) for spec in self._consumer.app.publisher.queues.consumed()]
+
+    def consuming_from(self, queue: Any) -> bool:
+        return any(each.name == getattr(queue, "name", queue) for each in self.queues)
+
+
 class Consumer:
     node: Node  # once the worker's service has started
 
@@ -38,6 +56,25 @@ class Consumer:
         self.hostname = controller.hostname
         self.steps: list[Any] = []
         self.qos = QoS(controller)
+        self.task_consumer = TaskConsumer(self)
+        self.pid = os.getpid()
+        self.prefetch_multiplier = controller.options.prefetch_multiplier
+        self.initial_prefetch_count = self.qos.value
+
+    @cached_property
+    def connection(self) -> Any:
+        """A kombu connection for the project's own use. The worker does not fetch through it."""
+        return self.connection_for_read()
+
+    def connection_for_read(self, heartbeat: float | None = None) -> Any:
+        return self.app.connection_for_read(heartbeat=heartbeat)
+
+    def connection_for_write(self, heartbeat: float | None = None) -> Any:
+        return self.app.connection_for_write(heartbeat=heartbeat)
+
+    @cached_property
+    def event_dispatcher(self) -> Any:
+        return self.app.events.Dispatcher(hostname=self.hostname)
 
     @property
     def timer(self) -> Any:

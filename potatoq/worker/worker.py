@@ -1,0 +1,3 @@
+from potatoq.worker.controller import WorkController
+
+__all__ = ["WorkController"]
