@@ -10,6 +10,7 @@ import uuid
 
 import pytest
 
+from potatoq._state import on_app_finalize
 from tests.support.waiting import wait_until
 
 PRELUDE = """\
@@ -66,6 +67,7 @@ class Project:
         folder.mkdir()
         self.module_name = f"proj_{uuid.uuid4().hex[:8]}"
         self.processes = []
+        self._shared = []
         self._records = folder / "records.jsonl"
         self._records.touch()
         if backend == "sqlite":
@@ -83,7 +85,9 @@ class Project:
         if self.module_name not in sys.modules:
             spec = importlib.util.spec_from_file_location(self.module_name, self.path)
             sys.modules[self.module_name] = importlib.util.module_from_spec(spec)
+            shared = list(on_app_finalize)
             spec.loader.exec_module(sys.modules[self.module_name])
+            self._shared = [each for each in on_app_finalize if each not in shared]
         return sys.modules[self.module_name]
 
     @property
@@ -132,6 +136,8 @@ class Project:
             process.kill()
         if module := sys.modules.pop(self.module_name, None):
             module.app.close()
+        # Or every later app in this process would get this project's tasks.
+        on_app_finalize[:] = [each for each in on_app_finalize if each not in self._shared]
 
 
 @pytest.fixture
