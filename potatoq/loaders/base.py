@@ -17,7 +17,7 @@ from potatoq.utils import cached_property
 from potatoq.utils.collections import DictAttribute, force_mapping
 from potatoq.utils.functional import maybe_list
 from potatoq.utils.imports import import_from_cwd
-from potatoq.utils.serialization import strtobool
+from potatoq.utils.text import strtobool
 
 if TYPE_CHECKING:
     from potatoq.app import Celery

@@ -7,15 +7,12 @@ import datetime
 import numbers
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from potatoq.utils.saferepr import saferepr
-
-STRTOBOOL_DEFAULT_TABLE = {
-    **dict.fromkeys(("true", "yes", "on", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "0"), False),
-}
+from potatoq.utils.text import STRTOBOOL_DEFAULT_TABLE as STRTOBOOL_DEFAULT_TABLE
+from potatoq.utils.text import strtobool as strtobool
 
 
 def subclass_exception(name: str, parent: type[BaseException], module: str | None) -> Any:
@@ -105,16 +102,6 @@ def b64encode(s: str | bytes) -> str:
 
 def b64decode(s: str | bytes) -> bytes:
     return base64.b64decode(s)
-
-
-def strtobool(term: Any, table: Mapping[str, bool] | None = None) -> Any:
-    """Read "yes", "off" and the like. Anything but text passes through."""
-    if not isinstance(term, str):
-        return term
-    try:
-        return (table or STRTOBOOL_DEFAULT_TABLE)[term.strip().lower()]
-    except KeyError:
-        raise TypeError(f"Cannot coerce {term!r} to type bool") from None
 
 
 def jsonify(

@@ -10,6 +10,10 @@ from typing import Any
 # C0 and C1 controls, line separators, and the marks that reorder text.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 RE_FORMAT = re.compile(r"%([%\w])")
+STRTOBOOL_DEFAULT_TABLE = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -137,3 +141,13 @@ class WhateverIO(io.StringIO):
 
     def write(self, data: bytes | str) -> int:
         return super().write(data.decode() if isinstance(data, bytes) else data)
+
+
+def strtobool(term: Any, table: Mapping[str, bool] | None = None) -> Any:
+    """Read "yes", "off" and the like. Anything but text passes through."""
+    if not isinstance(term, str):
+        return term
+    try:
+        return (table or STRTOBOOL_DEFAULT_TABLE)[term.strip().lower()]
+    except KeyError:
+        raise TypeError(f"Cannot coerce {term!r} to type bool") from None

@@ -12,8 +12,8 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from potatoq.app.defaults import Option
-from potatoq.utils.serialization import strtobool
 from potatoq.utils.sysinfo import is_auto_concurrency
+from potatoq.utils.text import strtobool
 
 
 class ValueType(NamedTuple):
