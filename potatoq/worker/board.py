@@ -77,6 +77,15 @@ class Board:
     def is_open(self, is_open: bool) -> None:
         self._memory[-1] = is_open
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether a cold shutdown has come for the running tasks."""
+        return bool(self._memory[-2])
+
+    @is_cut_off.setter
+    def is_cut_off(self, is_cut_off: bool) -> None:
+        self._memory[-2] = is_cut_off
+
     def note_heartbeat(self, asked_at: float, answered_at: float, lease: float) -> None:
         if answered_at >= self._pulse[1] + lease:  # the lease may have run out in between
             self._pulse[0] = answered_at

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import os
 import signal
 import sys
@@ -40,6 +41,10 @@ def _drop_handlers() -> None:
 
 
 os.register_at_fork(before=_hold_signals, after_in_parent=_release_signals, after_in_child=_drop_handlers)
+
+
+def show_stacks(signum: int, frame: FrameType | None) -> None:
+    faulthandler.dump_traceback(2)
 
 
 def exit_status(error: BaseException) -> int:

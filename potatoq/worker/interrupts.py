@@ -55,6 +55,8 @@ def for_main_thread() -> Interrupt:
             error, is_running = pending.pop()
             if is_in_task(frame) and is_running():
                 raise error
+        else:
+            forks.show_stacks(signum, frame)
 
     def interrupt(error: type[BaseException], is_running: Callable[[], bool]) -> bool:
         if not is_in_task(sys._current_frames().get(ident)):

@@ -41,6 +41,9 @@ class Node:
         """Of running tasks, and short however large their arguments are."""
         return list(self._obey("summaries", {}))
 
+    def busy(self) -> int:
+        return int(self._obey("busy", {}) or 0)
+
     def totals(self) -> dict[str, int]:
         return dict(self._obey("totals", {}))
 
@@ -70,6 +73,8 @@ def obey_in_process(engine: Engine, order: str, arguments: dict[str, Any]) -> An
             return engine.requests()
         case "summaries":
             return engine.summaries(ACTIVE_SHOWN)
+        case "busy":
+            return len(engine.feed.running)
         case "totals":
             return engine.totals()
         case "pool_info":

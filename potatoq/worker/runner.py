@@ -56,7 +56,10 @@ class Runner:
             data.update(args=request.get("argsrepr"), kwargs=request.get("kwargsrepr"))
             logger.info(trace.LOG_RECEIVED, data, extra={"data": data})
         if signals.task_received.receivers:
-            signals.task_received.send(site.consumer, request=request_of(job))
+            try:
+                signals.task_received.send(site.consumer, request=request_of(job))
+            except (WorkerShutdown, WorkerTerminate) as error:
+                site.stop_if_asked(error)
         events = site.options.task_events
         if events:
             site.events.received(request)
@@ -153,10 +156,8 @@ class Runner:
 
     def _exit(self, error: BaseException, ends_solo: bool) -> None:
         """A child ends at any exit. The other pools have no process to spare, and end only when meant to."""
-        pool, controller = self._site.options.pool, self._site.consumer.controller
+        pool = self._site.options.pool
         if pool == "prefork":
             self.has_exited = True
-        elif isinstance(error, WorkerTerminate):
-            controller.terminate(exitcode=forks.exit_status(error))
-        elif isinstance(error, WorkerShutdown) or (ends_solo and pool == "solo"):
-            controller.stop(exitcode=forks.exit_status(error))
+        elif not self._site.stop_if_asked(error) and ends_solo and pool == "solo":
+            self._site.consumer.controller.stop(exitcode=forks.exit_status(error))

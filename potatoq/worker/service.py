@@ -45,6 +45,7 @@ class Service:
         runs_beside_tasks = site.options.pool != "prefork" and site.consumer.controller.owns_process
         if runs_beside_tasks and kind_of(site.app.broker_url()) != "memory":
             self._presence.hire_stand_in()
+        self._hear_threads()
         self._spawn("heartbeat", self._beat, self._finished)
         self._spawn("recovery", self._recover, self._finished)
         self._spawn("cleaning", self._clean, self._finished)
@@ -87,6 +88,12 @@ class Service:
             site.app.broker.registry.leave(site.worker_id)
         site.flush_events()
 
+    def _hear_threads(self) -> None:
+        """A bootstep's timer or thread may raise WorkerShutdown."""
+        earlier = threading.excepthook
+        threading.excepthook = lambda failure: self._site.stop_if_asked(failure.exc_value) or earlier(failure)
+        self._to_stop.callback(setattr, threading, "excepthook", earlier)
+
     def _spawn(self, name: str, work: Callable[[], None], until: threading.Event) -> None:
         def keep_working() -> None:
             self._site.app.set_current()
@@ -95,8 +102,9 @@ class Service:
                     return work()
                 except GaveUp:
                     return None
-                except BaseException:  # the project's hooks run here, and may call sys.exit
-                    logger.exception("The worker's %s thread failed, and starts again.", name)
+                except BaseException as error:  # the project's hooks run here, and may exit
+                    if not self._site.stop_if_asked(error):
+                        logger.exception("The worker's %s thread failed, and starts again.", name)
                     until.wait(1)
             return None
 

@@ -73,6 +73,7 @@ class Shutdown:
         self._from_terminal = os.isatty(0)  # asked now, as one that has closed is no terminal
         for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
             forks.handle(signum, self._handle)
+        forks.handle(signal.SIGUSR1, forks.show_stacks)
 
     def _handle(self, signum: int, frame: FrameType | None) -> None:
         self._cause = signal.Signals(signum).name

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from potatoq.exceptions import WorkerShutdown, WorkerTerminate
 from potatoq.monitor.meter import Meter
 from potatoq.utils import cached_property, uuid
-from potatoq.worker import outage
+from potatoq.worker import forks, outage
 from potatoq.worker.board import Board
 from potatoq.worker.options import Options
 
@@ -62,6 +63,15 @@ class Site:
         from potatoq.scheduler.runs import Runs
 
         return Runs(self.app, self.worker_id)
+
+    def stop_if_asked(self, error: BaseException | None) -> bool:
+        """Code written for Celery stops its worker by raising one of these."""
+        if not isinstance(error, WorkerShutdown | WorkerTerminate):
+            return False
+        controller = self.consumer.controller
+        stop = controller.stop if isinstance(error, WorkerShutdown) else controller.terminate
+        stop(exitcode=forks.exit_status(error))
+        return True
 
     def flush_events(self) -> None:
         if "events" in vars(self):

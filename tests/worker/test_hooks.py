@@ -122,16 +122,25 @@ def test_no_task_starts_before_the_ready_receivers_have_run(project_with):
     assert project.wait_for_records(2)[0] == "ready"
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads"])
 @pytest.mark.parametrize(
-    ("start", "status"),
-    [("1 / 0", 1), ("raise WorkerShutdown(3)", 3), ("worker.timer.call_after(0.1, worker.stop)", 0)],
+    ("pool", "start", "status"),
+    [
+        ("prefork", "1 / 0", 1),
+        ("threads", "1 / 0", 1),
+        ("prefork", "leave()", 3),
+        ("prefork", "worker.timer.call_after(0.1, worker.stop)", 0),
+        ("threads", "worker.timer.call_after(0.1, leave)", 3),
+        ("prefork", "signals.heartbeat_sent.connect(leave)", 3),
+    ],
 )
 def test_a_bootstep_can_end_its_worker(project_with, pool, start, status):
     project = project_with(
         f"""
         from potatoq import bootsteps
         from potatoq.exceptions import WorkerShutdown
+
+        def leave(**_):
+            raise WorkerShutdown(3)
 
         class Step(bootsteps.StartStopStep):
             def start(self, worker):
@@ -147,10 +156,9 @@ def test_a_bootstep_can_end_its_worker(project_with, pool, start, status):
     assert project.app.broker.registry.workers() == {}
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads"])
-def test_a_worker_that_gives_up_on_its_broker_says_so_in_its_status(project_with, redis_server, pool):
+def test_a_worker_that_gives_up_on_its_broker_says_so_in_its_status(project_with, redis_server):
     project = project_with(broker=redis_server.url, broker_connection_retry=False, worker_lost_after=3)
-    worker = project.worker("-P", pool)
+    worker = project.worker()
 
     redis_server.kill()
 

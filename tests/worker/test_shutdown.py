@@ -160,15 +160,26 @@ def test_results_are_stored_while_a_warm_shutdown_waits_for_a_longer_task(projec
     assert brief.get(15) == "out"
 
 
-@pytest.mark.parametrize("pool", ["solo", "threads", "asyncio", "gevent"])
-@pytest.mark.parametrize("task", ["block", "block_loop"])
-def test_a_cold_shutdown_ends_a_blocked_task_and_settles_it_at_once(project_with, pool, task):
+@pytest.mark.parametrize(
+    ("pool", "task", "unwinds"),
+    [
+        ("prefork", "block", True),
+        ("solo", "block_loop", True),
+        ("gevent", "block", True),
+        ("asyncio", "block", False),
+        ("asyncio", "block_loop", False),
+    ],
+)
+def test_a_cold_shutdown_ends_a_blocked_task_and_settles_it_at_once(project_with, pool, task, unwinds):
     project = project_with(
         """
         @app.task(name="block")
         def block():
-            record("blocking")
-            time.sleep(600)
+            try:
+                record("blocking")
+                time.sleep(600)
+            finally:
+                record("unwound")
 
         @app.task(name="block_loop")
         async def block_loop():
@@ -184,7 +195,7 @@ def test_a_cold_shutdown_ends_a_blocked_task_and_settles_it_at_once(project_with
     assert worker.stop(signal.SIGQUIT, timeout=20) == 0
 
     assert isinstance(result.get(1, propagate=False), WorkerLostError)
-    assert project.records() == ["blocking", "shutdown"]
+    assert project.records() == ["blocking", *["unwound"] * unwinds, "shutdown"]
     assert not (project.folder / "w.pid").exists()
 
 

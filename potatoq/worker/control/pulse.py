@@ -45,7 +45,7 @@ class Pulse:
             self.dispatcher.send(
                 f"worker-{kind}",
                 freq=self._interval,
-                active=sum(request["state"] == "active" for request in node.requests()),
+                active=node.busy(),
                 processed=sum(node.totals().values()),
                 loadavg=load_average(),
                 sw_ident="py-potatoq",

@@ -16,9 +16,11 @@ from types import FrameType
 from typing import Any
 
 from potatoq import exceptions, platforms, signals
+from potatoq.utils.nodenames import node_format
 from potatoq.worker import forks
 from potatoq.worker.board import Slot
 from potatoq.worker.engine import Engine
+from potatoq.worker.feed import Disowned
 from potatoq.worker.interrupts import Terminate, is_in_task
 from potatoq.worker.keeper import announce_soft_limit
 from potatoq.worker.node import Node, obey_in_process
@@ -50,8 +52,21 @@ def _leave_supervisor(site: Site) -> None:
     site.app.set_default()
 
 
-def run_tasks(site: Site, slot: Slot, index: int, holder_id: str, connection: Connection) -> None:
+def _take_index(site: Site, index: int) -> None:
+    """A log file with %i or %I in its name is one for each child."""
+    pattern = site.options.logfile if isinstance(site.options.logfile, str) else ""
+    shared = os.path.abspath(node_format(pattern, site.hostname))
     multiprocessing.current_process().index = index  # type: ignore[attr-defined]
+    own = os.path.abspath(node_format(pattern, site.hostname))
+    for handler in (*logging.getLogger().handlers, *logging.getLogger("celery.task").handlers):
+        if isinstance(handler, logging.FileHandler) and handler.baseFilename == shared != own:
+            handler.baseFilename = own
+            if inherited := handler.setStream(handler._open()):
+                inherited.close()
+
+
+def run_tasks(site: Site, slot: Slot, index: int, holder_id: str, connection: Connection) -> None:
+    _take_index(site, index)
     _leave_supervisor(site)
     engine = Engine(site, slot, holder_id, slots=1, supervised=True)
     for signum in STOP_SIGNALS:
@@ -74,7 +89,11 @@ def run_tasks(site: Site, slot: Slot, index: int, holder_id: str, connection: Co
 
 def _on_stop_signal(engine: Engine, signum: int, frame: FrameType | None) -> None:
     """A SIGTERM for the whole process group, as systemd sends, lets the task finish."""
-    if engine.slot.doomed:
+    if engine.site.board.is_cut_off:
+        engine.abandon()
+        if is_in_task(frame):
+            raise Disowned
+    elif engine.slot.doomed:
         engine.slot.doomed = False
         if is_in_task(frame):
             for job in engine.feed.running.values():

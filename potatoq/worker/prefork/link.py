@@ -12,7 +12,7 @@ from typing import Any
 
 from potatoq.worker.node import Obey
 
-QUESTIONS = ("requests", "summaries", "totals", "pool_info")  # orders that change nothing
+QUESTIONS = ("requests", "summaries", "busy", "totals", "pool_info")  # orders that change nothing
 
 # An answer goes in pieces that are each one write, so that a process which stalls blocks no reader.
 _PIECE = 4096

@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from potatoq.worker.engine import UNWIND_SECONDS
 from potatoq.worker.prefork import child
 from potatoq.worker.prefork.children import Child, fork
 from potatoq.worker.prefork.link import answer_one
@@ -44,6 +45,7 @@ class Supervisor:
         self._orders: Connection | None = None
         self._news: Connection | None = None
         self._spawn_at = self._service_at = 0.0
+        self._kill_at = float("inf")
         self._wakeup = socket.socketpair()
 
     def run(self) -> None:
@@ -137,10 +139,15 @@ class Supervisor:
     def _wind_down(self) -> None:
         if self._shutdown.announce():
             self._tell_service("stopping")
+        board = self._site.board
+        if cuts_off := self._shutdown.is_overdue and not board.is_cut_off:
+            board.is_cut_off, self._kill_at = True, time.monotonic() + UNWIND_SECONDS
         for each in self._children.values():
             each.retire()
-            if self._shutdown.is_overdue:
+            if time.monotonic() >= self._kill_at:
                 each.signal(signal.SIGKILL)
+            elif cuts_off:
+                each.signal(signal.SIGTERM)
 
     def _keep_service(self) -> None:
         first = self._service is None
@@ -186,6 +193,8 @@ class Supervisor:
                 for each, totals in self._ask_children(order).items():
                     each.totals = totals
                 return sum((each.totals for each in children), self._totals)
+            case "busy":
+                return sum(bool(each.slot.running.started_at) for each in children)
             case "pool_info":
                 return {"processes": [each.process.pid for each in children], **self._sizing.describe()}
             case "terminate":
