@@ -20,6 +20,12 @@ class Option:
         self.type = type
         self.choices = choices
 
+    def to_python(self, value: Any) -> Any:
+        """What a text, as from the environment, stands for."""
+        from potatoq.app.settings.values import parse_text
+
+        return parse_text(self, value) if isinstance(value, str) else value
+
     def __repr__(self) -> str:
         return f"<Option: type->{self.type} default->{self.default!r}>"
 

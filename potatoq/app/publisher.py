@@ -211,6 +211,8 @@ class Publisher:
         parts = {"callbacks": options.pop("link", None), "errbacks": options.pop("link_error", None)}
         parts["create_sent_event"] = self._sent_events
         message = amqp.create_task_message(task_id, name, args, kwargs, **parts, **options)
+        if not options.get("exchange"):
+            options["queue"] = self._destinations.find(options).entities[0]
         amqp.send_task_message(producer, name, message, **options)
 
     def send_message(self, name: str, message: task_message, options: Options) -> None:

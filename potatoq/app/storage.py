@@ -136,8 +136,11 @@ class Storage:
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
         return self._kombu_connection(url or self.broker_url(write=True), options)
 
-    def connection(self, hostname: str | None = None, **options: Any) -> Any:
-        return self.connection_for_write(hostname, **options)
+    def connection(self, hostname: str | None = None, *later: Any, **options: Any) -> Any:
+        names = ("userid", "password", "virtual_host", "port", "ssl", "connect_timeout", "transport")
+        return self.connection_for_write(
+            hostname, **dict(zip(names[: len(later)], later, strict=True)), **options
+        )
 
     broker_connection = connection
 

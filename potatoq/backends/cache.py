@@ -103,7 +103,8 @@ class CacheBackend(NativeBackend):
         app = kwargs.get("app") or args[0]
         url = kwargs.get("url") or kwargs.pop("backend", None) or app.conf.cache_backend or ""
         if cls is CacheBackend and url.partition("://")[0].strip().lower() in memcached.SCHEMES:
-            return memcached.MemcachedBackend(**kwargs | {"app": app, "url": url})
+            kwargs.update(app=app, url=url)
+            return memcached.MemcachedBackend(**kwargs)
         return super().__new__(cls)
 
     def __init__(self, app: Any, expires: Any = None, backend: str | None = None, **kwargs: Any) -> None:
@@ -126,6 +127,11 @@ class CacheBackend(NativeBackend):
     def delete(self, key: Any) -> None:
         with _shelf.lock:
             _shelf.items.pop(key, None)
+
+    def incr(self, key: Any) -> int:
+        with _shelf.lock:
+            self.set(key, count := int(self.get(key) or 0) + 1)
+            return count
 
     def _write(self, rows: Sequence[tuple[Any, bytes]], state: str, lifetime: float) -> None:
         with _shelf.lock:

@@ -90,7 +90,7 @@ class KeyValueStoreBackend(Backend):
         stored = self.get(self.get_key_for_task(task_id))
         return self.decode_result(stored) if stored else {"status": states.PENDING, "result": None}
 
-    def _read_metas(self, task_ids: Sequence[str]) -> News:
+    def _read_together(self, task_ids: Sequence[str]) -> News:
         news: News = []
         for start in range(0, len(task_ids), _KEYS_PER_REQUEST):
             some = task_ids[start : start + _KEYS_PER_REQUEST]

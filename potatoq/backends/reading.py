@@ -44,7 +44,14 @@ class Reader:
             self._cache[task_id] = meta
 
     def _read_metas(self, task_ids: Sequence[str]) -> News:
-        """Several results, in one request where the store allows. Pending ones may be left out."""
+        """Several results. Pending ones may be left out. A project's own way to read one is not passed by."""
+        steps = self.get_task_meta, self._get_task_meta_for
+        if all(getattr(step, "__module__", "").startswith("potatoq.backends.") for step in steps):
+            return self._read_together(task_ids)
+        return Reader._read_together(self, task_ids)
+
+    def _read_together(self, task_ids: Sequence[str]) -> News:
+        """A store that can read many in one request overrides this."""
         return [(task_id, attempt(self.get_task_meta, task_id)) for task_id in task_ids]
 
     def _ensure_not_eager(self) -> None:

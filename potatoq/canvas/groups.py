@@ -173,6 +173,6 @@ def send_members(
         for member in members:
             if links:
                 add_links(member, links)
-            member.apply_async(args, kwargs, **options)
+            member.apply_async(args=args, kwargs=kwargs, **options)
     if child is not None and (parent := get_current_worker_task()) is not None:
         parent.add_trail(child)

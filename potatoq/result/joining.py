@@ -53,7 +53,8 @@ def unfinished(results: Iterable[Any]) -> dict[Any, dict[str, list[Any]]]:
     """The single results that are not known to be ready, by backend and id."""
     found: dict[Any, dict[str, list[Any]]] = {}
     for result in leaves(results):
-        if isinstance(result, ResultBase) and not (result._cache or result.ignored):
+        is_real = isinstance(result, ResultBase)  # and not a test's double
+        if is_real and not (result._cache or result.ignored):
             found.setdefault(result.backend, {}).setdefault(result.id, []).append(result)
     return found
 

@@ -18,7 +18,12 @@ def other(tmp_path):
         yield app
 
 
-def test_tasks_move_to_another_broker_and_back(broker_url, make_project, other):
+@pytest.mark.parametrize(
+    "kind",
+    ["redis", "amqp", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("sqlite", "postgres"))],
+)
+def test_tasks_move_to_another_broker_and_back(kind, request, make_project, other):
+    broker_url = request.getfixturevalue(f"{kind}_url")
     project = make_project(broker_url, "app.task(name='note')(record)", task_compression="gzip")
     ids = [project.app.send_task("note", [number]).id for number in range(150)]
     project.app.send_task("note", ["later"], countdown=3600)

@@ -123,7 +123,7 @@ class DatabaseBackend(Backend):
         [row] = self._rows([task_id]) or [{"task_id": task_id, "status": states.PENDING}]
         return self._meta_of(row)
 
-    def _read_metas(self, task_ids: Sequence[str]) -> News:
+    def _read_together(self, task_ids: Sequence[str]) -> News:
         given = {str(task_id): task_id for task_id in task_ids}  # callers pass UUID objects too
         return [(given.get(row["task_id"], ""), attempt(self._meta_of, row)) for row in self._rows(task_ids)]
 

@@ -132,7 +132,8 @@ def task_id_in(ids: Collection[str], body: Any, message: Any) -> bool:
 
 def move_by_idmap(map: Mapping[str, Any], **kwargs: Any) -> State:
     """`map` gives a target for each task id."""
-    return move(lambda *found: map.get(field_of("id", *found)), **{"limit": len(map)} | kwargs)
+    kwargs.setdefault("limit", len(map))
+    return move(lambda *found: map.get(field_of("id", *found)), **kwargs)
 
 
 def move_by_taskmap(map: Mapping[str, Any], **kwargs: Any) -> State:
