@@ -25,6 +25,10 @@ _SCHEMES = {
     "sql.postgres:PostgresBackend": ("postgres", "postgresql", "postgresql+psycopg", "postgresql+psycopg2"),
     "sql.sqlite:SQLiteBackend": ("sqlite", "sqlite+pysqlite"),
 }
+_CELERYS_ONLY = (
+    *("arangodb", "azureblockblob", "cassandra", "consul", "cosmosdbsql", "couchbase", "couchdb"),
+    *("dynamodb", "elasticsearch", "gs", "mongodb", "s3"),
+)
 BACKEND_ALIASES = {name: f"{__name__}.{path}" for path, names in _SCHEMES.items() for name in names}
 
 
@@ -84,5 +88,7 @@ def _installed(name: str) -> str:
     installed = {point.name: point.value for point in entry_points(group="celery.result_backends")}
     if name not in installed:
         hint = did_you_mean(name, [*BACKEND_ALIASES, *installed])
+        if name.lower() in _CELERYS_ONLY:
+            hint = " Celery has it, and potatoq does not. Choose another, or name a class of your own."
         raise ImproperlyConfigured(f"Unknown result backend: {redact(name)!r}.{hint}")
     return installed[name]

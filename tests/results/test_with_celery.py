@@ -10,6 +10,7 @@ import pytest
 from kombu.exceptions import ContentDisallowed
 
 from potatoq.app.context import Context
+from tests.support.apps import take_requests
 
 PRELUDE = """
 import json, sys
@@ -78,16 +79,10 @@ for id, value, group, index in [("a", 1, "ours", 0), ("b", 2, "ours", 1), ("c", 
 """
     assert on_celery(url, program, **settings) == "[1, 2]"
 
-    with app.publisher.collect() as sent:
-        for task_id, value, group, index in [
-            ("b", 2, "ours", 1),
-            ("c", 3, "theirs", 0),
-            ("d", 4, "theirs", 1),
-        ]:
-            app.backend.mark_as_done(
-                task_id, value, Context(id=task_id, group=group, group_index=index, chord=body)
-            )
-    assert [json.loads(each.message.body)[0] for each in sent] == [[[3, 4]]]
+    for task_id, value, group, index in [("b", 2, "ours", 1), ("c", 3, "theirs", 0), ("d", 4, "theirs", 1)]:
+        request = Context(id=task_id, group=group, group_index=index, chord=body)
+        app.backend.mark_as_done(task_id, value, request)
+    assert [request.args for request in take_requests(app)] == [[[3, 4]]]
 
 
 def test_an_older_celerys_table_is_used_as_it_is_and_its_pickles_only_if_accepted(make_app, tmp_path):
