@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import os
+import platform
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from benchmarks.servers import BROKERS, Servers
 from potatoq.brokers import open_broker
 from potatoq.brokers.ports import BrokerConfig
 
+PAGE = Path(__file__).parents[1] / "docs" / "schedules.md"
 PROJECT = """
 import time
 from {library} import Celery, signals
@@ -79,10 +81,11 @@ class Trial(contextlib.ExitStack):
         time.sleep(seconds)
         return (self.cpu() - before) / seconds
 
-    def wait_until_idle(self, patience=180):
+    def wait_until_idle(self, patience=60):
         give_up = time.monotonic() + patience
-        while self.cpu_over(2) > 0.05 and time.monotonic() < give_up:
+        while (busy := self.cpu_over(2) > 0.05) and time.monotonic() < give_up:
             pass
+        return not busy
 
     def sends(self):
         return [float(line) for line in (self.folder / "sends").read_text().split()]
@@ -95,7 +98,8 @@ def idle(new_trial, count):
         baseline = trial.memory()
     with new_trial() as trial:
         trial.start(IDLE.format(count=count) + "declare(schedules)")
-        trial.wait_until_idle()
+        if not trial.wait_until_idle():
+            return f"still busy after {trial.cpu():.0f} CPU s, with {trial.memory() / 2**20:,.0f} MiB in use"
         start_up, share, size = trial.cpu(), trial.cpu_over(10), (trial.memory() - baseline) / count
     return f"start-up {start_up:.1f} CPU s, then {share:.2%} of a core, {size:,.0f} bytes an entry"
 
@@ -119,7 +123,7 @@ def burst(new_trial, count):
         )
         trial.start(f"import logging; logging.disable(logging.WARNING); declare([{when}] * {count})")
         time.sleep(due - time.time())
-        while (found := broker.queues.depth(trial.queue).ready) < count and time.time() < due + 120:
+        while (found := broker.queues.depth(trial.queue).ready) < count and time.time() < due + 60:
             time.sleep(0.05)
         return f"{found:,} enqueued in {time.time() - due:.2f} s"
 
@@ -165,27 +169,36 @@ MEASURES = {
 }
 
 
+def plan(measures, brokers, with_celery):
+    """Celery has no SQL broker. By default only the burst is tried on any broker but Redis."""
+    for name in measures:
+        for broker in (
+            ["redis"] if name == "fleet" else brokers or (BROKERS if name == "burst" else ["redis"])
+        ):
+            yield name, broker, "potatoq"
+            if with_celery and broker == "redis" and name != "fleet":
+                yield name, broker, "celery"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
-    parser.add_argument("--brokers", nargs="+", choices=BROKERS, default=["redis"])
-    parser.add_argument("--without-celery", action="store_true", help="It runs on Redis and RabbitMQ only.")
+    parser.add_argument("--brokers", nargs="+", choices=BROKERS)
+    parser.add_argument("--without-celery", action="store_true")
+    parser.add_argument("--write", action="store_true", help=f"Replace the table at the end of {PAGE.name}.")
     options = parser.parse_args()
+    machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
+    lines = [f"Measured on {machine}, with a load average of {os.getloadavg()[0]:.1f} at the start.", ""]
+    lines += ["| measure | broker | scheduler | result |", "|---|---|---|---|"]
     with Servers() as servers:
-        for name, broker in itertools.product(options.measures, options.brokers):
+        for name, broker, library in plan(options.measures, options.brokers, not options.without_celery):
             measure, count = MEASURES[name]
-            with_celery = broker in ("redis", "amqp") and name != "fleet" and not options.without_celery
-            for library in (
-                ["potatoq", "celery"][: 1 + with_celery] if name != "fleet" or broker == "redis" else ()
-            ):
-                outcome = measure(functools.partial(Trial, servers, library, broker), count)
-                print(
-                    f"{name} ({count:,})".ljust(20),
-                    BROKERS[broker].ljust(11),
-                    library.ljust(8),
-                    outcome,
-                    flush=True,
-                )
+            outcome = measure(functools.partial(Trial, servers, library, broker), count)
+            lines.append(f"| {name} ({count:,}) | {BROKERS[broker]} | {library} | {outcome} |")
+            print(lines[-1], flush=True)
+    if options.write:
+        method = PAGE.read_text().partition("\nMeasured on ")[0]
+        PAGE.write_text("\n".join([method, *lines, ""]))
 
 
 if __name__ == "__main__":
