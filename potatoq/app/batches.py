@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 
-from potatoq.brokers.ports.queues import Outgoing
+from potatoq.brokers.ports.queues import Outgoing, StagedSend
 
 BULK_MESSAGES = 1000
 BULK_BYTES = 8 * 1024 * 1024
 
 
 class Batches:
-    """If the stream fails, what came before is handed out first, and then the error is raised."""
+    """With the broker's `stage`, each batch comes with a send that prepares the next while it waits.
 
-    def __init__(self, stream: Iterator[list[Outgoing]]) -> None:
+    If the stream fails, what came before is handed out first, and then the error is raised.
+    """
+
+    def __init__(
+        self, stream: Iterator[list[Outgoing]], stage: Callable[[list[Outgoing]], StagedSend] | None
+    ) -> None:
         self._stream = stream
-        self._next: list[Outgoing] = []
+        self._stage = stage
+        self._batch: list[Outgoing] = []
+        self._send: Callable[[], None] | None = None
         self._error: Exception | None = None
 
-    def prepare(self) -> None:
-        """Compose the next batch ahead of time."""
-        if self._next or self._error:
+    def __iter__(self) -> Iterator[tuple[list[Outgoing], Callable[[], None] | None]]:
+        self._prepare()
+        while batch := self._batch:
+            send, self._batch, self._send = self._send, [], None
+            yield batch, send
+            self._prepare()
+        if self._error:
+            raise self._error
+
+    def _prepare(self) -> None:
+        if self._batch or self._error:
             return
-        batch, size = self._next, 0
+        batch, size = self._batch, 0
         try:
             for messages in self._stream:
                 batch += messages
@@ -31,11 +48,6 @@ class Batches:
                     break
         except Exception as error:
             self._error = error
-
-    def take(self) -> list[Outgoing]:
-        """Empty at the end."""
-        self.prepare()
-        batch, self._next = self._next, []
-        if self._error and not batch:
-            raise self._error
-        return batch
+        if batch and self._stage:
+            with suppress(Exception):  # a plain send raises it again, in its turn
+                self._send = partial(self._stage(batch), self._prepare)

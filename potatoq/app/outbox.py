@@ -83,15 +83,15 @@ class Outbox:
             for messages in stream:
                 self.put(messages, options, None)
             return
-        batches = Batches(stream)
-        while batch := batches.take():
-            self.send(batch, options, batches.prepare if ahead else None)
+        stage = getattr(self._app.write_broker.queues, "stage", None) if ahead else None
+        for batch, first_try in Batches(stream, stage):
+            self.send(batch, options, first_try)
 
     def send(
         self,
         messages: Sequence[Outgoing],
         options: dict[str, Any],
-        meanwhile: Callable[[], None] | None = None,
+        first_try: Callable[[], None] | None = None,
     ) -> None:
         """Raises kombu's OperationalError once the retry policy is spent."""
         broker = self._app.write_broker
@@ -102,10 +102,7 @@ class Outbox:
                 return self._send_within(connection, messages)
             broker = self._app.broker_of(connection)
         try:
-            if meanwhile and hasattr(broker.queues, "send_overlapped"):
-                broker.queues.send_overlapped(messages, meanwhile)
-                return None
-            return broker.queues.send(messages)
+            return first_try() if first_try else broker.queues.send(messages)
         except StorageError as error:
             if self.persist and _patient.get():
                 self.persist(broker.queues.send, messages)

@@ -34,7 +34,8 @@ UNPARK_BATCH = 1000
 
 class AMQPQueues:
     def __init__(self, broker: AMQPBroker, confirm: bool) -> None:
-        self.send = self.send_overlapped = Sender(broker.server, broker.roster, confirm).send
+        sender = Sender(broker.server, broker.roster, confirm)
+        self.send, self.stage = sender.send, sender.stage
         self._broker = broker
         self._server = broker.server
         self._parked: Counter[str] = Counter()

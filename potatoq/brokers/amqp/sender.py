@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from potatoq.brokers.amqp.roster import Roster
 from potatoq.brokers.amqp.topology import declare_target, is_temporary
-from potatoq.brokers.ports.queues import Outgoing, QueueSpec
+from potatoq.brokers.ports.queues import Outgoing, QueueSpec, StagedSend
 from potatoq.drivers.amqp.channel import Channel
 from potatoq.drivers.amqp.codec import Arrival, Publication, encode_properties
 from potatoq.drivers.amqp.errors import Unanswered
@@ -69,17 +70,21 @@ class Sender:
         self._confirm = confirm
         self._unfinished: dict[int, Attempt] = {}  # by the identity of their first message
 
-    def send(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None] | None = None) -> None:
-        if not messages:
-            return
-        attempt = (self._unfinished and self._resume(messages)) or Attempt(messages)
+    def send(self, messages: Sequence[Outgoing]) -> None:
+        if messages:
+            self._try((self._unfinished and self._resume(messages)) or Attempt(messages), None)
+
+    def stage(self, messages: Sequence[Outgoing]) -> StagedSend:
+        return partial(self._try, Attempt(messages))
+
+    def _try(self, attempt: Attempt, meanwhile: Callable[[], None] | None) -> None:
         try:
             self._send(attempt, meanwhile)
         except StorageError as error:
             if not isinstance(error, Unanswered):
                 attempt.give_up()
             attempt.tried_at = time.monotonic()
-            self._unfinished[id(messages[0])] = attempt
+            self._unfinished[id(attempt.messages[0])] = attempt
             raise
 
     def _resume(self, messages: Sequence[Outgoing]) -> Attempt | None:

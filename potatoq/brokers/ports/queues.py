@@ -126,11 +126,12 @@ class Consumer(Protocol):
 MAX_BATCH_BYTES = 4 * 1024 * 1024
 
 
-class Queues(Protocol):
-    """A broker whose server is slow to store a batch may add `send_overlapped(messages, meanwhile)`.
+# Sends what was staged, and may call its argument while it waits for the server. A retry goes to `send`.
+StagedSend = Callable[[Callable[[], None]], None]
 
-    That is `send`, which may call `meanwhile()` while it waits for the server.
-    """
+
+class Queues(Protocol):
+    """A broker whose server is slow to store a batch may add `stage(messages)`, which only encodes them."""
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         """Return only once the broker has them all. Many messages take few round trips."""

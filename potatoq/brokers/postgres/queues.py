@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Holder, Outgoing, QueueSpec
+from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Holder, Outgoing, QueueSpec, StagedSend
 from potatoq.brokers.postgres.consumer import PostgresConsumer
 from potatoq.brokers.postgres.senders import Senders
 from potatoq.brokers.postgres.statements import SQL, text_array, topic_of
@@ -32,19 +32,28 @@ class PostgresQueues(SQLQueues):
         self._senders = Senders()
         self._channels = functools.lru_cache(256)(self._channels_of)
 
-    def send(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None] | None = None) -> None:
-        rows = [row_of(message) for message in messages]
+    def send(self, messages: Sequence[Outgoing]) -> None:
+        self._send(messages, self._chunks([row_of(message) for message in messages]), None)
+
+    def stage(self, messages: Sequence[Outgoing]) -> StagedSend:
+        chunks = list(self._chunks([row_of(message) for message in messages]))
+        return functools.partial(self._send, messages, chunks)
+
+    def _send(
+        self,
+        messages: Sequence[Outgoing],
+        chunks: Iterable[dict[str, Any]],
+        meanwhile: Callable[[], None] | None,
+    ) -> None:
         sender, serial = ticket = self._senders.take(messages)
         try:
-            for parameters in self._chunks(rows):
+            for parameters in chunks:
                 serial += 1
                 self.database.call(SQL["send"], {"sender": sender, "serial": serial, **parameters}, meanwhile)
         except StorageError:
             self._senders.failed(ticket, messages)
             raise
         self._senders.succeeded((sender, serial))
-
-    send_overlapped = send
 
     def send_within(self, connection: Any, messages: Sequence[Outgoing]) -> None:
         """The messages exist if and only if the transaction of the caller's connection commits."""

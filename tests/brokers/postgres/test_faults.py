@@ -50,14 +50,15 @@ def test_crashes_of_the_server_under_load_lose_and_double_nothing(postgres_serve
     assert sorted(seen) == sent
 
 
-@pytest.mark.parametrize("meanwhile", [None, lambda: None], ids=["plain", "overlapped"])
-def test_a_send_repeated_after_a_lost_reply_is_stored_once(bench, proxy_to, meanwhile):
+@pytest.mark.parametrize("staged", [False, True])
+def test_a_send_repeated_after_a_lost_reply_is_stored_once(bench, proxy_to, staged):
     proxy = proxy_to(bench.url)
     queues = bench.open(proxy.url, connect_timeout=2).queues
     persist(queues.send, [outgoing(1)])
     proxy.hold_replies()
+    in_doubt = [outgoing(2), outgoing(3)]
     with pytest.raises(StorageError, match="no answer"):
-        queues.send(in_doubt := [outgoing(2), outgoing(3)], meanwhile)
+        queues.stage(in_doubt)(lambda: None) if staged else queues.send(in_doubt)
     wait_until(lambda: bench.broker.queues.depth("q").ready == 3)
     proxy.resume()
     persist(queues.send, [outgoing(4)])
