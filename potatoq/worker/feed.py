@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from time import monotonic, time
+from time import monotonic, sleep, time
 
 import msgspec
 
@@ -18,6 +18,8 @@ from potatoq.worker.jobs import Fate, Job, add_fate
 from potatoq.worker.journal import Journal
 from potatoq.worker.revoked import lost_key
 from potatoq.worker.site import Site
+
+_RECOVERY_TAKES = 5.0
 
 
 class HolderInfo(msgspec.Struct):
@@ -57,7 +59,7 @@ class Feed:
         self.running: dict[int, Job] = {}
         self._pending = Settlement()
         self._results: list[tuple[str, bytes]] = []
-        self._start_by = self.arrived_at = self.heard_at = 0.0
+        self._start_by = self._asked_at = self.arrived_at = self.heard_at = 0.0
         self.halted = False
         self.is_settled = False  # closed, with nothing left for recovery
         self._is_closed = self._has_left_some = False
@@ -173,7 +175,10 @@ class Feed:
         with self._books:
             settlement, results, logged = self._pending, self._results, self._journal.end
             self._pending, self._results = Settlement(), []
+        asked_at = time()
         try:
+            if settlement and asked_at > self._asked_at + self._safe_for:
+                self._let_recovery_finish(settlement)
             if results:
                 self._site.app.backend.store_encoded(results)
                 results = []
@@ -181,11 +186,23 @@ class Feed:
         except BaseException:
             self._put_first(settlement, results)
             raise
-        self.heard_at = monotonic()
+        self.heard_at, self._asked_at = monotonic(), asked_at
         if settlement.done:
             with self._books:
                 self._journal.forget_before(logged)
         return deliveries
+
+    def _let_recovery_finish(self, settlement: Settlement) -> None:
+        """A task that is being reported as lost must end as a dead letter, and not be settled from here."""
+        revoked, holdings = self.admission.revoked, self._site.app.broker.holdings
+        revoked.refresh()
+        ours = [*settlement.done, *(each.delivery for each in settlement.requeued)]
+        ours += [delivery for delivery, _ in settlement.dead]
+        lost = {each.seq for each in ours if lost_key(self._holder_id, each.seq) in revoked.keys}
+        until = monotonic() + _RECOVERY_TAKES
+        while lost and monotonic() < until:
+            lost &= {each.seq for each in holdings.of(self._holder_id).deliveries}
+            sleep(0.1)
 
     def _put_first(self, settlement: Settlement, results: list[tuple[str, bytes]]) -> None:
         with self._books:

@@ -16,6 +16,8 @@ class Evidence:
     starts: Counter = field(default_factory=Counter)
     ended: set = field(default_factory=set)
     first_start: dict = field(default_factory=dict)
+    sent_at: dict = field(default_factory=dict)  # on RabbitMQ
+    failed: set = field(default_factory=set)  # was reported as lost
     unconfirmed: set = field(default_factory=set)  # a send to RabbitMQ failed, and may have arrived
     dead: dict = field(default_factory=dict)  # a run -> the reason
     last_fire: int = 0  # that must have been sent
@@ -36,8 +38,10 @@ class Evidence:
             if event == "start":
                 self.starts[name] += 1
                 self.first_start.setdefault(name, float(at))
+            elif event == "sent":
+                self.sent_at.setdefault(name, float(at))
             else:
-                (self.ended if event == "end" else self.unconfirmed).add(name)
+                {"end": self.ended, "failed": self.failed, "unconfirmed": self.unconfirmed}[event].add(name)
 
     def fires(self):
         """All that were due, from the first that was sent."""
@@ -50,7 +54,11 @@ class Evidence:
         return self.confirmed | sent_on | self.fires()
 
     def _succeeded(self, name):
-        return name in self.ended and name not in self.dead
+        return name in self.ended and name not in self.dead and name not in self.failed
+
+    def reported_lost_in_vain(self):
+        """Recovery was itself cut short, and a later one knew better. Each still ran once."""
+        return sorted(self.failed & self.ended - self.dead.keys())
 
     def lost(self):
         return sorted(self.owed() - self.ended - self.dead.keys())
@@ -62,9 +70,9 @@ class Evidence:
         """The doubles that its stated limits allow: by a repeated send or a crash, and what those send on."""
 
         def is_allowed(name):
-            at = self.first_start[name]
+            sent, started = self.sent_at[name], self.first_start[name]
             return name in self.unconfirmed or any(
-                down - BEFORE_A_CRASH < at < up + BEFORE_A_CRASH for down, up in crashes
+                sent < up and started > down - BEFORE_A_CRASH for down, up in crashes
             )
 
         allowed = set(filter(is_allowed, self.doubled()))

@@ -29,7 +29,8 @@ class Report:
             f"{self.faults.total()} faults, {len(found.owed()) - fires:,} tasks and {fires:,} fires "
             f"in {self.seconds:.0f} s; {len(found.dead)} dead letters, {unknown} of unknown outcome; "
             f"{len(found.lost())} lost, {len(found.doubled())} doubled, "
-            f"{len(found.unconfirmed.intersection(found.doubled()))} of them by a repeated send"
+            f"{len(found.unconfirmed.intersection(found.doubled()))} of them by a repeated send; "
+            f"{len(found.reported_lost_in_vain())} reported lost that ran after all"
         ]
         lines += [f"{len(names)} {kind}: {list(names)[:10]}" for kind, names in self.problems.items()]
         return "\n".join(lines)

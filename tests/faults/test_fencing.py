@@ -1,5 +1,6 @@
 """A worker that was frozen, and taken for dead, wakes up to find that its tasks are no longer its own."""
 
+import shutil
 import signal
 from collections import Counter
 
@@ -113,3 +114,28 @@ def test_it_does_not_start_the_rest_of_its_batch(make_project, broker_url):
     project.wait_until(lambda: len(project.records()) + len(dead_letters(project.app)) >= 401)
     assert max(Counter(project.records()).values()) == 1
     assert len(project.records()) == 400
+
+
+def test_it_does_not_put_back_what_is_being_reported_as_lost(make_project, sqlite_url):
+    slow_report = """
+from potatoq.signals import task_failure
+
+@task_failure.connect
+def report_slowly(**_):
+    if not os.path.exists("reporting"):
+        open("reporting", "w").close()
+        time.sleep(1)
+"""
+    project = make_project(sqlite_url, TASKS + slow_report, worker_lost_after=3)
+    with project.app.bulk():
+        sent = [project.module.once.delay() if n == 300 else project.module.note.delay(n) for n in range(400)]
+    frozen = project.worker()
+    project.wait_until((project.folder / "froze").exists)
+    shutil.rmtree(project.folder / "state")  # as if it were on another host
+    project.worker()
+    project.wait_until((project.folder / "reporting").exists)
+    wake_and_stop(project, frozen)
+    project.wait_until(lambda: all(project.app.AsyncResult(each.id).ready() for each in sent))
+    failed = {each.id for each in sent if project.app.AsyncResult(each.id).failed()}
+    project.wait_until(lambda: dead_letters(project.app).keys() == failed)
+    assert sent[300].id in failed

@@ -5,8 +5,9 @@ import os
 import time
 from datetime import datetime
 
-from potatoq import Celery
+from potatoq import Celery, current_task
 from potatoq.exceptions import StorageError
+from potatoq.protocol.task import SENT_HEADER
 
 FIRE_EVERY = 0.25
 
@@ -17,17 +18,22 @@ def build(broker, backend, ledger, **settings):
     app.conf.update({"beat_schedule": {"tick": tick}, "task_ignore_result": True} | settings)
     descriptor = os.open(ledger, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
-    def note(event, name):
-        os.write(descriptor, f"{event} {name} {time.time():.3f}\n".encode())
+    def note(event, name, at=None):
+        os.write(descriptor, f"{event} {name} {at or time.time():.3f}\n".encode())
 
     def work(name, seconds=0):
+        if broker.startswith("amqp"):
+            note("sent", name, current_task.request.get(SENT_HEADER))
         note("start", name)
         if seconds:
             time.sleep(seconds)
         note("end", name)
         return name
 
-    @app.task(name="once", bind=True, shared=False)
+    def note_failure(self, error, task_id, *_):
+        note("failed", task_id)
+
+    @app.task(name="once", bind=True, shared=False, on_failure=note_failure)
     def once(self, seconds=0):
         return work(self.request.id, seconds)
 
