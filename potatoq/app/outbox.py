@@ -53,6 +53,8 @@ class Outbox:
         self.persist: Callable[..., Any] | None = None
         # Set by a worker: raises SystemExit if a running request has been handed to another.
         self.confirm_owner: Callable[[Any], None] = lambda request: None
+        # Set by a worker: stores RETRY. Once the next try is sent, that could overwrite how it ends.
+        self.before_retry: Callable[[Any, Any, Any], None] = lambda task, request, retry: None
 
     def put(
         self, messages: list[Outgoing], options: dict[str, Any], on_sent: Callable[[], None] | None

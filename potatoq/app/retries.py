@@ -72,16 +72,17 @@ def send_retry(
         _give_up(
             exc or task.MaxRetriesExceededError(text, task_args=signature.args, task_kwargs=signature.kwargs)
         )
+    when = options["eta"] or options["countdown"]
+    retry = Retry(exc=exc, when=when, is_eager=request.is_eager, sig=signature)
     if not request.is_eager:
         task.app.publisher.outbox.confirm_owner(request)
+        task.app.publisher.outbox.before_retry(task, request, retry)
         try:
             with task.app.publisher.patiently():
                 signature.apply_async()
         except Exception as error:
             raise Reject(error, requeue=False) from error
-    return Retry(
-        exc=exc, when=options["eta"] or options["countdown"], is_eager=request.is_eager, sig=signature
-    )
+    return retry
 
 
 def _give_up(exc: BaseException) -> NoReturn:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 import os
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -239,11 +240,20 @@ class Tracer:
             else:
                 self._log_error(logging.ERROR, LOG_FAILURE, request, outcome, "raised unexpected")
 
+    def record_retry(self, request: Context, retry: Retry, shown: str | None = None) -> None:
+        """Once. A worker does it before the next try is sent, and so before `retry` is raised."""
+        if self.wants_error(request) and not vars(retry).get("is_recorded"):
+            vars(retry)["is_recorded"] = True
+            if shown is None:
+                retry.__context__ = sys.exception()
+                shown = "".join(traceback.format_exception(retry))
+            mark = self.backend.mark_as_retry
+            self._hook(request, self.persist, mark, request.id, retry.exc or retry, shown, request)
+
     def _retried(self, request: Context, retry: Retry, outcome: Outcome) -> None:
         einfo = outcome.einfo
         assert einfo is not None
-        if self.wants_error(request):
-            self.persist(self.backend.mark_as_retry, request.id, retry.exc or retry, einfo.traceback, request)
+        self.record_retry(request, retry, einfo.traceback)
         self._hook(request, self.task.on_retry, retry.exc, request.id, request.args, request.kwargs, einfo)
         signals.task_retry.send(self.task, request=request, reason=retry, einfo=einfo)
         self._log(logging.INFO, LOG_RETRY, request, exc=str(retry))

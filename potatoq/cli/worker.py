@@ -100,14 +100,19 @@ def worker(app: Celery, /, **options: Any) -> None:
             )
         if not reloading.is_watched():
             ctx.exit(reloading.run_and_reload())
-    app.config_from_cmdline(ctx.args)
+    try:
+        app.config_from_cmdline(ctx.args)
+        node = options["hostname"] = host_format(default_nodename(options["hostname"]))
+        logfile, pidfile = (
+            options[name] and node_format(options[name], node) for name in ("logfile", "pidfile")
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
     app.conf.update({name: options[flag] for flag, name in _SETTINGS.items() if options[flag] is not None})
-    node = options["hostname"] = host_format(default_nodename(options["hostname"]))
     options.update(quiet=ctx.obj.quiet, no_color=ctx.obj.no_color)
     options["quiet"] |= bool(app.conf.worker_log_json)  # a banner is no JSON
     if options.pop("no_scheduler"):
         options["run_scheduler"] = False
-    logfile, pidfile = (options[name] and node_format(options[name], node) for name in ("logfile", "pidfile"))
     identity = {name: options[name] for name in ("uid", "gid", "umask")}
     try:
         if options["detach"]:

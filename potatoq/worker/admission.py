@@ -11,8 +11,9 @@ from potatoq import signals
 from potatoq.app import trace
 from potatoq.app.context import Context
 from potatoq.app.instrumented import runner_for
+from potatoq.app.task import Task
 from potatoq.brokers.ports.queues import Delivery, Requeue, Settlement
-from potatoq.exceptions import MessageError, NotRegistered, StorageError
+from potatoq.exceptions import MessageError, NotRegistered, Retry, StorageError
 from potatoq.protocol.envelope import Message, unpack
 from potatoq.protocol.serializers import Decoder
 from potatoq.protocol.task import COPY_HEADER, TURN_HEADER, is_usable_id
@@ -44,6 +45,7 @@ class Admission:
         self._clock_offset, self._clock_read_at = 0.0, -_CLOCK_TRUSTED_FOR
         self.endings = Endings(site)
         self.revoked = Revoked(site.app.broker)
+        site.app.publisher.outbox.before_retry = self._record_retry
 
     def totals(self) -> Counter[str]:
         return self._earlier_totals + Counter(
@@ -97,6 +99,10 @@ class Admission:
         message = unpack(delivery.payload)
         request = Context.from_message(message, self._decoder, self._site.hostname)
         return Job(delivery, message, request, self._plans.get(request.task) or self._plan(request.task))
+
+    def _record_retry(self, task: Task, request: Context, retry: Retry) -> None:
+        plan = self._plans.get(task.name)
+        (plan.tracer if plan else trace.Tracer(task, persist=self._site.persist)).record_retry(request, retry)
 
     def _plan(self, name: str) -> Plan:
         site, task = self._site, self._app.tasks[name]

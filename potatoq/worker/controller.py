@@ -47,8 +47,8 @@ class WorkController:
         self.app = app = app_or_default(app or self.app)
         self.hostname = host_format(default_nodename(hostname))
         app.loader.init_worker()
-        for module in str_to_list(given.get("include") or ()):
-            app.loader.import_task_module(module)
+        for module in _names(given.get("include")):
+            self._include(module)
         if self.owns_process:
             signals.celeryd_init.send(self.hostname, instance=self, conf=app.conf, options=given)
         app.finalize()
@@ -80,6 +80,14 @@ class WorkController:
 
     def __repr__(self) -> str:
         return f"<Worker: {self.hostname}>"
+
+    def _include(self, module: str) -> None:
+        try:
+            self.app.loader.import_task_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            raise ImproperlyConfigured(f"Cannot include {module!r}: there is no such module.") from None
 
     def _check(self) -> list[settings.Problem]:
         app = self.app

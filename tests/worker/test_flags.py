@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 
 def test_each_child_logs_to_a_file_of_its_own_if_the_name_asks_for_that(project_with):
     project = project_with()
@@ -39,3 +41,20 @@ def test_sigusr1_shows_each_threads_stack(project_with):
 
     worker.wait_for_log(" in gated")
     assert worker.popen.poll() is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["-I", "nowhere"], "Cannot include 'nowhere'"),
+        (["-n", "%z"], "Unknown format %z"),
+        (["stray"], "'stray' is not a setting"),
+        (["--umask", "9x"], "'9x' is no mask"),
+    ],
+)
+def test_a_mistyped_flag_is_named_without_a_traceback(project_with, arguments, complaint):
+    refused = project_with().run("worker", *arguments)
+
+    assert refused.returncode
+    assert complaint in refused.stderr
+    assert "Traceback" not in refused.stderr

@@ -201,3 +201,24 @@ def test_remote_tracebacks_show_where_the_task_raised(project_with):
     with pytest.raises(TypeError) as raised:
         project.module.add.delay(1, "2").get(30)
     assert "return a + b" in raised.value.__notes__[0]
+
+
+def test_a_retry_never_overwrites_the_outcome_of_the_next_try(project_with):
+    project = project_with(
+        """
+        @app.task(name="flaky", bind=True, max_retries=1)
+        def flaky(self):
+            try:
+                raise self.retry(countdown=0, exc=KeyError("key"))
+            finally:
+                while not self.request.retries and self.AsyncResult(self.request.id).state != "FAILURE":
+                    time.sleep(0.02)
+
+        signals.task_postrun.connect(lambda state, **_: record(state), weak=False)
+        """
+    )
+    project.worker("-c", "2")
+    result = project.module.flaky.delay()
+
+    assert sorted(project.wait_for_records(2)) == ["FAILURE", "RETRY"]
+    assert result.state == "FAILURE"
