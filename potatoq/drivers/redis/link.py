@@ -24,7 +24,7 @@ Command = tuple[Argument, ...]
 
 _READ_SIZE = 65536
 _AWAKE_SECONDS = 60e-6
-_ASKS_AFTER_A_MISS = 16
+_MOST_ASKS_ASLEEP = 256
 _NOTHING = object()
 _Push = hiredis.PushNotification
 _NOT_THE_MASTER = re.compile(r"\b(READONLY|MASTERDOWN)\b")
@@ -57,6 +57,7 @@ class Link:
         self.demoted = False  # the server said that it is not the master
         self.used_at = time.monotonic()
         self._asks_until_awake = 0 if _is_plain(connected) else math.inf
+        self._back_off = 1
         self._poller = select.poll() if hasattr(select, "poll") else None
         if self._poller:
             self._poller.register(connected, select.POLLIN)
@@ -168,8 +169,9 @@ class Link:
         poll, deadline = self._poller.poll, time.monotonic() + _AWAKE_SECONDS
         while not poll(0):
             if time.monotonic() > deadline:
-                self._asks_until_awake = _ASKS_AFTER_A_MISS
+                self._asks_until_awake = self._back_off = min(self._back_off * 4, _MOST_ASKS_ASLEEP)
                 return
+        self._back_off = 1
 
     def _fill(self) -> None:
         if not (data := self.socket.recv(_READ_SIZE)):
