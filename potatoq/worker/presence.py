@@ -21,7 +21,7 @@ logger = logging.getLogger("celery.worker.consumer.connection")
 class Presence:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self.outage = Outage(f"reach the broker at {site.app.broker.url}")
+        self.outage = Outage("reach the broker")
         self.interval = min(2.0, site.lease / 5)
         self.details: dict[str, Any] = {}  # what takes longer to find out than a heartbeat may wait
         self._beat_at = self._steady_since = float("-inf")

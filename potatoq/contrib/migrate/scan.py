@@ -6,6 +6,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from potatoq.brokers.ports import Broker
@@ -27,19 +28,17 @@ class StopFiltering(Exception):
     """Raised by a filter or a callback to end the scan."""
 
 
+@dataclass
 class State:
-    """How many messages were seen, how many matched, and how many there were at the start."""
+    """A scan's progress, under the names that callbacks written for Celery read."""
 
-    count = 0
-    filtered = 0
-    total_apx = 0
+    total_apx: int = 0  # waiting at the start
+    count: int = 0  # seen so far
+    filtered: int = 0  # of those, matched
 
     @property
     def strtotal(self) -> str:
         return str(self.total_apx or "?")
-
-    def __repr__(self) -> str:
-        return f"^{self.filtered}" if self.filtered else f"{self.count}/{self.strtotal}"
 
 
 class Held:
