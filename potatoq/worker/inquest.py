@@ -27,6 +27,7 @@ class Inquest:
         self._site = site
         self._admission = Admission(site)
         self.revoked = self._admission.revoked
+        site.app.publisher.outbox.persist = site.persist  # for the errbacks and chord bodies sent from here
 
     def is_of_unknown_task(self, delivery: Delivery) -> bool:
         try:
