@@ -121,7 +121,8 @@ def test_it_does_not_put_back_what_is_being_reported_as_lost(make_project, sqlit
 from potatoq.signals import task_failure
 
 @task_failure.connect
-def report_slowly(**_):
+def report_slowly(task_id, **_):
+    record({"reported": task_id})
     if not os.path.exists("reporting"):
         open("reporting", "w").close()
         time.sleep(1)
@@ -136,6 +137,9 @@ def report_slowly(**_):
     project.wait_until((project.folder / "reporting").exists)
     wake_and_stop(project, frozen)
     project.wait_until(lambda: all(project.app.AsyncResult(each.id).ready() for each in sent))
-    failed = {each.id for each in sent if project.app.AsyncResult(each.id).failed()}
-    project.wait_until(lambda: dead_letters(project.app).keys() == failed)
-    assert sent[300].id in failed
+
+    def reported():
+        return {each["reported"] for each in project.records() if isinstance(each, dict)}
+
+    project.wait_until(lambda: dead_letters(project.app).keys() == reported())
+    assert sent[300].id in reported()
