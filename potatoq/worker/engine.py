@@ -101,6 +101,8 @@ class Engine:
         self.post_progress()
         if taken:
             self.pace.took(taken)
+            if not feed.waiting:  # all were parked or set aside, which says that this queue is quick to pass
+                self.pace.ran(taken, 0)
             self._keeper.wake()
             pool.kick()
         else:

@@ -162,9 +162,10 @@ def test_what_becomes_of_a_batch_whose_worker_is_killed(make_project, broker_url
     project.worker()
     assert type(sent[300].get(60, propagate=False)).__name__ == "WorkerLostError"
     project.wait_until(lambda: all(result.ready() for result in sent))
-    letters, started = project.wait_until(lambda: dead_letters(project.app)), seen(project, "start")
+    failed = {result.id for result in sent if result.failed()}
+    project.wait_until(lambda: dead_letters(project.app).keys() == failed)
+    letters, started = dead_letters(project.app), seen(project, "start")
     assert len(started) == len(set(started))
-    assert {result.id for result in sent if result.failed()} == letters.keys()
     if host_survives:
         assert list(letters) == [sent[300].id]
     else:

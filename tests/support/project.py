@@ -62,12 +62,13 @@ class Process:
 class Project:
     """A user's project in a folder. Its module has `app`, and `record(...)` to report back to the test."""
 
+    _shared = ()
+
     def __init__(self, folder, broker, source, backend="sqlite", **settings):
         self.folder = folder
         folder.mkdir()
         self.module_name = f"proj_{uuid.uuid4().hex[:8]}"
         self.processes = []
-        self._shared = []
         self._records = folder / "records.jsonl"
         self._records.touch()
         if backend == "sqlite":

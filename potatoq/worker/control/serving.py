@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("celery.worker.control")
 
 _LONGEST_WAIT = 0.25  # between looks at `stop`
-_MINGLE_SECONDS = 3.0
+_MINGLE_SECONDS = 10.0  # nothing waits for it, and a busy Celery worker is slow to answer
 
 
 def serve(node: Node, stop: threading.Event, listening: threading.Event | None = None) -> None:

@@ -1,5 +1,7 @@
 """Other kombu transports, on the one that needs no server."""
 
+import signal
+
 import kombu
 import pytest
 from kombu.transport import virtual
@@ -141,11 +143,19 @@ def test_a_worker_keeps_the_delivery_promises(make_project, options, tmp_path):
     project = make_project(URL, TASKS, broker_transport_options=options, worker_lost_after=3)
     host, tasks = {"TMPDIR": str(tmp_path)}, project.module
     first = project.worker(env=host)
-    assert tasks.add.apply_async([1, 2], compression="gzip").get(60) == 3
+
+    def send(task, *args, **options):
+        """This transport loses a file that is read while it is being written."""
+        first.signal_all(signal.SIGSTOP)
+        result = task.apply_async(args, **options)
+        first.signal_all(signal.SIGCONT)
+        return result
+
+    assert send(tasks.add, 1, 2, compression="gzip").get(60) == 3
     with pytest.raises(WorkerLostError):
-        tasks.die.delay().get(60)
-    later = tasks.add.apply_async([2, 2], countdown=4)
-    again = tasks.late.apply_async(countdown=0.5)
+        send(tasks.die).get(60)
+    later = send(tasks.add, 2, 2, countdown=4)
+    again = send(tasks.late, countdown=0.5)
     project.wait_until(lambda: first.popen.poll() is not None)
     project.worker(env=host)
     assert (again.get(60), later.get(60)) == (None, 4)

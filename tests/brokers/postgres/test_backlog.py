@@ -1,5 +1,7 @@
 """The cost of a take is counted in pages read, which does not depend on the machine's speed."""
 
+import contextlib
+
 import pytest
 
 from potatoq.brokers.ports.queues import Settlement
@@ -34,12 +36,18 @@ def test_a_take_costs_the_same_with_a_backlog_and_after_it(postgres_url, count):
             bench.broker.queues.send(thousand)
         assert pages_for_one_take(consumer) < 2 * fresh
 
-        batch = []
-        while batch := consumer.exchange(Settlement(done=batch), 500):
-            pass
-
         def is_cheap_again():
             bench.send(*range(20))
             return pages_for_one_take(consumer) < 2 * fresh
 
-        wait_until(is_cheap_again)
+        # A transaction open anywhere on the server makes a vacuum useless. The work then falls to the next.
+        for _ in range(5):
+            batch = []
+            while batch := consumer.exchange(Settlement(done=batch), 500):
+                pass
+            with contextlib.suppress(AssertionError):
+                wait_until(is_cheap_again, 8)
+                break
+            for _ in range(MESSAGES_BETWEEN_VACUUMS // 1000):
+                bench.broker.queues.send(thousand)
+        assert is_cheap_again()

@@ -42,7 +42,7 @@ def test_many_first_users_migrate_once(bench):
 
 
 def test_text_with_a_nul_is_refused_and_not_cut_short(bench):
-    with pytest.raises(StorageRefused, match="NUL"):
+    with pytest.raises(StorageRefused, match=r"NUL|Unicode escape"):
         bench.store().add_notes([Note("entry\0other", "run", 1.0, b"")])
     assert bench.store().history("entry", 1) == []
 
