@@ -152,7 +152,7 @@ def test_a_task_that_always_kills_its_process_is_given_up(make_project, broker_u
 
 @pytest.mark.parametrize("host_survives", [True, False], ids=["worker dies", "host vanishes"])
 def test_what_becomes_of_a_batch_whose_worker_is_killed(make_project, broker_url, host_survives):
-    project = make_project(broker_url, TASKS, worker_lost_after=3)
+    project = make_project(broker_url, TASKS, worker_lost_after=3, broker_connection_timeout=20)
     with project.app.bulk():
         sent = [project.module.last_words.delay(number, number == 300) for number in range(400)]
     worker = project.worker("-P", "solo", "-l", "warning", wait=False)
