@@ -69,7 +69,8 @@ def test_an_entry_with_its_own_is_due_runs_once_through_a_leaders_death(make_pro
     assert min(gaps(project, "a")) > 0.49
 
 
-def test_a_leader_frozen_as_it_sends_cannot_repeat_its_successors_run(make_project, sqlite_url):
+def test_a_leader_frozen_as_it_sends_cannot_repeat_its_successors_run(make_project, redis_url):
+    """Not on SQLite, where another thread could be frozen with the file locked."""
     source = """
     import signal
     own("a", 2)
@@ -86,7 +87,7 @@ def test_a_leader_frozen_as_it_sends_cannot_repeat_its_successors_run(make_proje
         record("ran", task_id)
 
     """
-    project = make_project(sqlite_url, OWN_TIMES + source, worker_lost_after=2)
+    project = make_project(redis_url, OWN_TIMES + source, worker_lost_after=2)
     beat = project.start("beat", "-l", "info")
     [abandoned] = project.wait_until(lambda: values(project, "abandoned"))
     project.worker()
