@@ -16,7 +16,7 @@ import msgspec
 from potatoq import platforms
 from potatoq.app import settings
 from potatoq.app.control.mailbox import Command, Mailbox
-from potatoq.cli.common import pass_app
+from potatoq.cli.common import LOG_LEVEL, pass_app
 from potatoq.exceptions import ImproperlyConfigured
 from potatoq.scheduler import Scheduler, startup_lines
 from potatoq.utils import uuid
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("celery.beat")
 
 STALLED_AFTER = 60.0
-_LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL", "FATAL"], case_sensitive=False)
 _SETTINGS = {
     "schedule": "beat_schedule_filename",
     "scheduler": "beat_scheduler",
@@ -38,7 +37,7 @@ _SETTINGS = {
 
 
 @click.command()
-@click.option("-l", "--loglevel", type=_LEVELS, default="WARNING")
+@click.option("-l", "--loglevel", type=LOG_LEVEL, default="WARNING")
 @click.option("-f", "--logfile", help="The default is standard error.")
 @click.option("-n", "--hostname", help="The node's name. The default is celerybeat@%h.")
 @click.option(

@@ -11,6 +11,8 @@ import click
 if TYPE_CHECKING:
     from potatoq.app import Celery
 
+LOG_LEVEL = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL", "FATAL"], case_sensitive=False)
+
 
 class Invocation:
     """click's `ctx.obj`. Commands written for Celery use it too."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from potatoq import platforms
-from potatoq.cli.common import pass_app
+from potatoq.cli.common import LOG_LEVEL, pass_app
 from potatoq.events.dumper import evdump
 from potatoq.events.snapshot import evcam
 from potatoq.utils.imports import cwd_in_path, symbol_by_name
@@ -21,7 +21,6 @@ from potatoq.utils.time import rate
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
 
-_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL", "FATAL")
 _COLORS = {"SUCCESS": "green", "FAILURE": "red", "RETRY": "yellow", "REVOKED": "magenta"}
 _ROWS_AROUND_TASKS = 6
 
@@ -41,7 +40,7 @@ _ROWS_AROUND_TASKS = 6
     help="Seconds between pictures.",
 )
 @click.option("-r", "--maxrate", help="The most pictures to take, such as 10/m.")
-@click.option("-l", "--loglevel", type=click.Choice(_LEVELS, case_sensitive=False), default="WARNING")
+@click.option("-l", "--loglevel", type=LOG_LEVEL, default="WARNING")
 @click.option("-f", "--logfile", help="Where the camera logs.")
 @click.option("--pidfile", help="Where the camera writes its process id.")
 @click.option("--uid", help="The user to run as.")

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from potatoq import platforms
-from potatoq.cli.common import pass_app
+from potatoq.cli.common import LOG_LEVEL, pass_app
 from potatoq.cli.detaching import detached_once_set_up
 from potatoq.utils.nodenames import default_nodename, host_format, node_format
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
 
-_LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL", "FATAL"], case_sensitive=False)
 _SECONDS = click.FloatRange(min=0)
 _SETTINGS = {
     "schedule": "beat_schedule_filename",
@@ -47,7 +46,7 @@ def _umask(ctx: click.Context, option: click.Parameter, text: str | None) -> str
 @click.option("-Q", "--queues", metavar="A,B", help="Take tasks from these queues only.")
 @click.option("-X", "--exclude-queues", metavar="A,B", help="Take no tasks from these queues.")
 @click.option("-I", "--include", metavar="A,B", help="Import these modules too.")
-@click.option("-l", "--loglevel", type=_LEVELS, default="WARNING", metavar="LEVEL", help="Such as info.")
+@click.option("-l", "--loglevel", type=LOG_LEVEL, default="WARNING", metavar="LEVEL", help="Such as info.")
 @click.option("-f", "--logfile", help="The default is standard error.")
 @click.option("--json-logs", is_flag=True, default=None, help="Log one JSON object a line.")
 @click.option(
