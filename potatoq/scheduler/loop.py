@@ -38,8 +38,9 @@ class Scheduler:
 
     def __init__(self, app: Celery, worker_id: str, beat: bool = False) -> None:
         self.app, self.worker_id, self.beat = app, worker_id, beat
-        self.last_pass = time.time()
         self.leads = False
+        self._passed_at = time.time()
+        self._election: custom.Election | None = None
         self._claims = Claims(app, alone=beat)
         self._catalog = Catalog()
         self._mirror = Mirror(self._claims)
@@ -53,10 +54,16 @@ class Scheduler:
         self._history_expired = 0.0
         self._trouble: str | None = None
 
+    @property
+    def last_pass(self) -> float:
+        """Stands still when this loop or a custom scheduler hangs, which is how a probe can tell."""
+        busy_since = self._election.busy_since if self._election else None
+        return min(self._passed_at, busy_since or self._passed_at)
+
     def run(self, stop: threading.Event) -> None:
         election = None
         if custom.is_needed(self.app):
-            runner = custom.Election(self.app, self.worker_id, self.beat)
+            runner = self._election = custom.Election(self.app, self.worker_id, self.beat)
             election = threading.Thread(target=runner.run, args=(stop,), name="custom-scheduler", daemon=True)
             election.start()
         try:
@@ -98,7 +105,7 @@ class Scheduler:
                 "NO PERIODIC TASK WILL RUN from this worker (%d are declared). %s", count, NO_STORE
             )
         while not stop.wait(FOLLOWER_POLL):
-            self.last_pass = time.time()
+            self._passed_at = time.time()
 
     def step(self) -> float:
         """Make one pass, and return the seconds until the next. A failure is logged, not raised."""
@@ -108,7 +115,7 @@ class Scheduler:
             self._report(error)
             return FOLLOWER_POLL
         finally:
-            self.last_pass = time.time()
+            self._passed_at = time.time()
         if self._trouble is not None:
             self._trouble = None
             logger.warning("Scheduling has resumed.")

@@ -119,3 +119,30 @@ def test_a_stalled_schedule_loop_fails_the_probe(make_project, sqlite_url):
     project = make_project(sqlite_url, source, beat_schedule={"tick": {"task": "tick", "schedule": 1}})
     project.worker(env={"STALLS": "1"})
     project.wait_until(lambda: "schedule loop" in problems(project))
+
+
+def test_a_custom_scheduler_passes_the_probe_asleep_and_fails_it_hung(make_project, broker_url):
+    source = """
+        from potatoq.beat import Scheduler
+
+        class Stuck(Scheduler):
+            def tick(self):
+                record("tick")
+                while os.path.exists("hang"):
+                    time.sleep(0.1)
+                return 6  # longer than the probe's patience
+
+        app.conf.beat_scheduler = Stuck
+    """
+    project = make_project(broker_url, source)
+    project.worker()
+    project.wait_for_records(1)
+    (project.folder / "hang").touch()
+    project.wait_until(lambda: "schedule loop" in problems(project))
+    (project.folder / "hang").unlink()
+    project.wait_until(lambda: not problems(project))
+    lags, ticks = [], len(project.records())
+    while len(project.records()) < ticks + 1:
+        lags.append(project.app.monitor.workers()[0].schedule_lag)
+        time.sleep(0.2)
+    assert max(lags, default=0) < 4

@@ -31,6 +31,11 @@ class Election:
         self._rank = 2 * bool(custom_scheduler(app)) + beat
         self._term: Term | None = None
 
+    @property
+    def busy_since(self) -> float | None:
+        """When this process entered the project's scheduler, if it has not come back."""
+        return term.busy_since if (term := self._term) else None
+
     def run(self, stop: threading.Event) -> None:
         claims = Claims(self._app, f"{namespace_of(self._app)}.custom", alone=self._beat)
         if not claims.exist:

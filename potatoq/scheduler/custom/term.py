@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,7 @@ class Term:
         self._lead = Lead()
         self._scheduler: Any = None
         self._last_error = ""
+        self.busy_since: float | None = None  # None while it sleeps
         self._thread = threading.Thread(target=self._run, name="custom-scheduler", daemon=True)
         self._thread.start()
 
@@ -73,6 +75,7 @@ class Term:
 
     def _survive(self, work: Callable[[], Any]) -> float:
         """Run the project's code, and return how long to wait. A lasting error is logged once."""
+        self.busy_since = time.time()
         try:
             wait = max(float(work() or 0), 0)
             self._last_error = ""
@@ -82,4 +85,5 @@ class Term:
             self._last_error, wait = repr(error), PAUSE_AFTER_ERROR
         if wait:
             release_connections()
+        self.busy_since = None
         return wait
