@@ -1,4 +1,4 @@
-"""Where an app's schedule state is kept: in its broker, unless that has no place for it."""
+"""Where an app's schedule state is kept: at `beat_store_url`, or else in its broker."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from potatoq.app.entries.model import Entry
 from potatoq.brokers import open_broker
@@ -41,15 +42,17 @@ class Claims:
         self._broker: Broker = app.write_broker
         self._own_broker: Broker | None = None
         self._clock_offset, self._clock_checked = time.time() - time.monotonic(), -CLOCK_CHECK_SECONDS
-        self._store = self._broker.schedules(self.namespace)
+        url = (app.conf.beat_store_url or "").strip()
+        is_in_broker = not url or url == app.broker_url(write=True)
+        self._store = self._broker.schedules(self.namespace) if is_in_broker else None
         if self._store is not None:
             return
         path = f"{os.path.abspath(app.conf.beat_schedule_filename)}.sqlite3"
-        if url := app.conf.beat_store_url:
+        if url:
             self._open_beside(app, url)
         elif alone or (reuses_file and os.path.exists(path)):
             self.shared = False
-            self._open_beside(app, f"sqlite:///{path}")
+            self._open_beside(app, f"sqlite:///{quote(path)}")
 
     def _open_beside(self, app: Celery, url: str) -> None:
         from potatoq.scheduler.relay import RelayedStore

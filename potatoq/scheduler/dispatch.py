@@ -132,8 +132,10 @@ class Dispatcher:
         """The leader sends everything, except what only a process that declares it can compose."""
         if stored is not None and stored.added is not None:
             return self._leads and entry.runs_in(self._app.conf.environment)
-        if entry.unpredictable or not (entry.local or messages.distrusts_store(self._app)):
-            return self._leads and not entry.unpredictable
+        if entry.unpredictable:
+            return False  # `custom` sends it
+        if not messages.needs_its_declarer(self._app, entry):
+            return self._leads
         own = self.declared.entries.get(entry.key)
         if own is None or own.fingerprint != entry.fingerprint:
             return False

@@ -12,7 +12,7 @@ from potatoq.app.entries import collect
 from potatoq.app.entries.values import setting_seconds
 from potatoq.brokers.ports.schedules import View
 from potatoq.exceptions import StorageError
-from potatoq.scheduler import custom, offers
+from potatoq.scheduler import custom, messages, offers
 from potatoq.scheduler.catalog import Catalog
 from potatoq.scheduler.claims import NO_STORE, Claims
 from potatoq.scheduler.dispatch import Dispatcher
@@ -47,7 +47,7 @@ class Scheduler:
         self._dispatcher = Dispatcher(app, self._claims, self._mirror, self._catalog)
         self._version: object = None
         self._offer = offers.Offer("", {}, {})
-        self._has_local_entries = False
+        self._sends_as_follower = False  # it declares entries that no other process can compose
         self._role: tuple[bool, str | None] | None = None  # for which the agenda was made
         self._seen: View | None = None
         self._quiet_until = 0.0
@@ -137,7 +137,7 @@ class Scheduler:
             return LEADER_POLL
         self.leads = view.leader == self.worker_id
         leader_digest = next((each.digest for each in view.members if each.worker == view.leader), None)
-        if not self.leads and not (self._has_local_entries and leader_digest != self._offer.digest):
+        if not self.leads and not (self._sends_as_follower and leader_digest != self._offer.digest):
             self._role = None
             if not 0 <= view.now - self._mirror.synced_at < FOLLOWER_SYNC:
                 self._mirror.sync(view)
@@ -159,7 +159,8 @@ class Scheduler:
                 if warning not in logged:
                     logger.warning("%s", printable(warning))
             self._offer = offers.offer_of(self.app, declared)
-            self._has_local_entries = any(entry.local for entry in self._offer.entries.values())
+            entries = self._offer.entries.values()
+            self._sends_as_follower = any(messages.needs_its_declarer(self.app, each) for each in entries)
             self._version, self._role = version, None
 
     def _attend(self) -> View:

@@ -91,6 +91,11 @@ def distrusts_store(app: Celery) -> bool:
     return bool(app.conf.task_serializer == "auth" and not app.conf.beat_store_url)
 
 
+def needs_its_declarer(app: Celery, entry: Entry) -> bool:
+    """Whether only a process whose own code declares the entry can compose its runs."""
+    return entry.local or distrusts_store(app)
+
+
 def _call_of(app: Celery, declared: Declared, entry: Entry) -> Call:
     own = declared.entries.get(entry.key)
     if own is not entry and distrusts_store(app):

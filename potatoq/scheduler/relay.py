@@ -32,7 +32,7 @@ class RelayedStore:
         sending = [change for change in changes if change.send]
         if not sending:
             return self._store.commit(changes)
-        self._queues.depth(sending[0].send[0].queue.name)
+        self._queues.depth(sending[0].send[0].queue.name)  # raises if the broker is down
         claim = os.urandom(8).hex()
         self._unanswered = [(claim, change) for change in sending]
         results = self._store.commit([_claimed(change, claim) for change in changes])

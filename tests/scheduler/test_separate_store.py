@@ -8,6 +8,7 @@ import pytest
 
 from potatoq.exceptions import StorageError
 from potatoq.scheduler import Scheduler
+from potatoq.scheduler.relay import RelayedStore
 from tests.scheduler.cluster import Cluster, times
 
 EVERY_10 = {"tick": {"schedule": 10}}
@@ -98,3 +99,32 @@ def test_a_claim_whose_reply_is_lost_is_still_sent_once(files, sqlite_url, monke
     files.jump("08:00:10")
     files.run("08:00:20", every=1)
     assert sent_times(files) == ["08:00:10", "08:00:20"]
+
+
+def test_the_named_store_is_used_even_if_the_broker_has_its_own(cluster, tmp_path):
+    worker = cluster.start(EVERY_10, beat_store_url=f"sqlite:///{tmp_path}/claims.sqlite3")
+    cluster.run(20)
+    assert times(cluster.sent()) == ["08:00:10", "08:00:20"]
+    assert worker.app.schedules.get("tick").last_sent.second == 20
+    assert cluster.app(EVERY_10).schedules.get("tick").last_sent is None
+
+
+def test_naming_the_broker_itself_keeps_claim_and_send_one_step(local_cluster):
+    worker = local_cluster.start(EVERY_10, beat_store_url=local_cluster.url)
+    assert not isinstance(worker.store._store, RelayedStore)
+
+
+def test_a_run_that_the_broker_fails_on_is_marked_and_can_be_backfilled(files, sqlite_url, monkeypatch):
+    worker = files.start(EVERY_10, beat_store_url=sqlite_url)
+
+    def fail(messages):
+        raise StorageError("connection reset")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(worker.app.write_broker.queues, "send", fail)
+        files.jump("08:00:10")
+    files.jump(1)
+    [run] = worker.app.schedules.history("tick")
+    assert (run.outcome, sent_times(files)) == ("UNCERTAIN", [])
+    worker.app.schedules.backfill("tick", run.fire_time, run.fire_time)
+    assert sent_times(files) == ["08:00:10"]
