@@ -52,9 +52,13 @@ class Service:
         """Schedule as `potatoq beat` does, until `stop`."""
         from potatoq import _upward
 
-        self.app.conf.update(beat_scheduler=self.scheduler_cls, beat_max_loop_interval=self.max_interval)
-        self.app.load()
+        self.app.conf.update(
+            beat_scheduler=self.scheduler_cls,
+            beat_max_loop_interval=self.max_interval,
+            beat_schedule_filename=self.schedule_filename,
+        )
         try:
+            self.app.load()
             _upward.beat_of(self.app, uuid()).run(self._is_shutdown)
         finally:
             self._is_stopped.set()

@@ -1,15 +1,18 @@
 """Parts of Celery's API that no program in compat_tests can compare."""
 
+import threading
+
 import click
 import pytest
 from click.testing import CliRunner
 
-from potatoq import bootsteps
+from potatoq import Celery, bootsteps
 from potatoq.app import defaults
-from potatoq.beat import EmbeddedService
+from potatoq.beat import EmbeddedService, Service
 from potatoq.bin import base
 from potatoq.exceptions import ImproperlyConfigured
 from potatoq.worker import components, consumer
+from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize("thread", [True, False])
@@ -27,6 +30,46 @@ def test_an_embedded_scheduler_sends_until_it_is_stopped(thread, make_project, s
     if thread:
         service.join()
     assert not service.is_alive()
+
+
+def test_an_embedded_scheduler_treats_entries_as_workers_do(make_project, sqlite_url):
+    project = make_project(sqlite_url, "", beat_schedule={"often": {"task": "note", "every": 1}})
+    service = EmbeddedService(project.app, thread=True)
+
+    service.start()
+    try:
+        sent = project.wait_until(project.app.schedules.last_runs)
+    finally:
+        service.stop()
+
+    assert sent["often"].microsecond == 0
+
+
+def test_a_service_keeps_its_claims_in_the_file_that_it_is_given(tmp_path):
+    folders = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), str(tmp_path))
+    with Celery(broker="filesystem://", broker_transport_options=folders, set_as_current=False) as app:
+        app.conf.beat_schedule_filename = str(tmp_path / "default")
+        service = EmbeddedService(app, thread=True, schedule_filename=str(tmp_path / "given"))
+        service.start()
+        try:
+            wait_until(lambda: list(tmp_path.glob("*.sqlite3")))
+        finally:
+            service.stop()
+
+    assert [path.name for path in tmp_path.glob("*.sqlite3")] == ["given.sqlite3"]
+
+
+def test_stopping_a_service_that_failed_to_start_does_not_wait(memory_app):
+    memory_app.conf.imports = ["no_such_module"]
+    service = Service(memory_app)
+    with pytest.raises(ImportError):
+        service.start()
+
+    stopping = threading.Thread(target=service.stop, args=(True,), daemon=True)
+    stopping.start()
+    stopping.join(10)
+
+    assert not stopping.is_alive()
 
 
 def test_a_step_may_require_the_workers_parts_as_classes():

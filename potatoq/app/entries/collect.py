@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from potatoq.app import Celery
 
 STOCK_SCHEDULERS = frozenset(
-    f"{package}.beat.{name}"
-    for package in ("celery", "potatoq")
+    f"{module}.{name}"
+    for module in ("celery.beat", "potatoq.beat", "potatoq.beat.scheduler")
     for name in ("PersistentScheduler", "Scheduler")
 )
 _CELERY_KEYS = ("task", "relative")
