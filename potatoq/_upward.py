@@ -66,9 +66,3 @@ def find_app(app: str) -> Celery:
     from potatoq.cli.find_app import find_app
 
     return find_app(app)
-
-
-def finished(value: Any) -> Any:
-    from potatoq.app.coroutines import finished
-
-    return finished(value)

@@ -15,7 +15,6 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Self
 
 from potatoq import _state, _upward, canvas
-from potatoq.app import coroutines
 from potatoq.app.catalog import TaskCatalog
 from potatoq.app.configuration import Configuration
 from potatoq.app.outbox import in_bulk
@@ -24,7 +23,7 @@ from potatoq.app.publisher import Publisher
 from potatoq.app.storage import Storage
 from potatoq.app.utils import appstr
 from potatoq.exceptions import AlwaysEagerIgnored
-from potatoq.utils import cached_property, uuid
+from potatoq.utils import cached_property, coroutines, uuid
 from potatoq.utils.dispatch import Signal
 from potatoq.utils.imports import symbol_by_name
 

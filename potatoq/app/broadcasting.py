@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from potatoq import exceptions
 from potatoq.brokers.ports import Broker
 from potatoq.brokers.ports.bus import Channel, Subscription
-from potatoq.exceptions import StorageError, StorageRefused
+from potatoq.exceptions import StorageError
 from potatoq.protocol import serializers
 from potatoq.protocol.envelope import Message
 
@@ -55,33 +52,6 @@ def readable(messages: Iterable[Message], decoder: serializers.Decoder) -> Itera
             logger.error("Skipped an event or control message that cannot be read: %r", error)
         else:
             yield value
-
-
-@contextmanager
-def operational_errors() -> Iterator[None]:
-    """Callers written for Celery catch kombu's error when the broker is down."""
-    try:
-        yield
-    except StorageError as error:
-        raise exceptions.OperationalError(str(error)) from error
-
-
-def retrying(call: Callable[[], Any], policy: Mapping[str, Any], failed: StorageError | None = None) -> Any:
-    """Call until it succeeds, under a policy of the form of task_publish_retry_policy.
-
-    `failed` is the error of a first try that the caller has already made.
-    """
-    for attempt in itertools.count():
-        try:
-            if failed and not attempt:
-                raise failed
-            return call()
-        except StorageError as error:
-            if isinstance(error, StorageRefused) or attempt == policy.get("max_retries"):
-                raise
-        pause = policy.get("interval_start", 0) + attempt * policy.get("interval_step", 0.2)
-        time.sleep(min(pause, policy.get("interval_max", 1)))
-    return None
 
 
 class Listener:

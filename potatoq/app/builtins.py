@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from potatoq import canvas
-from potatoq.app.coroutines import finished
 from potatoq.exceptions import ChordError
 from potatoq.result import allow_join_result, result_from_tuple
+from potatoq.utils.coroutines import finished
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from potatoq.app.queues import Queues, entity_of
+from potatoq.app.queues import Queues
 from potatoq.brokers import kind_of
 from potatoq.brokers.ports.queues import QueueSpec
 from potatoq.exceptions import QueueNotFound
@@ -24,7 +24,7 @@ class Destination:
 
     @cached_property
     def entities(self) -> list[Any]:
-        return [entity_of(queue) for queue in self.queues]
+        return [queue.as_kombu() for queue in self.queues]
 
 
 class Destinations:

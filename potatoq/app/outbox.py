@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from potatoq import exceptions
 from potatoq.app.batches import BULK_BYTES, BULK_MESSAGES, Batches
-from potatoq.app.broadcasting import retrying
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.exceptions import StorageError
+from potatoq.utils.outages import retrying
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery

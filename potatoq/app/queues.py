@@ -63,7 +63,7 @@ class Queues(MutableMapping[str, Any]):
         return self._plain(name, exchange, kind, name, self.create_missing_queue_type)
 
     def new_missing(self, name: str) -> Any:
-        return entity_of(self._missing(name))
+        return self._missing(name).as_kombu()
 
     def add(self, queue: Any, **options: Any) -> Any:
         """Add a kombu Queue, or make one from a name and options."""
@@ -152,7 +152,7 @@ class Queues(MutableMapping[str, Any]):
         return self[name] if name in self._specs else default
 
     def __getitem__(self, name: str) -> Any:
-        return entity_of(self.spec(name))
+        return self.spec(name).as_kombu()
 
     def __delitem__(self, name: str) -> None:
         del self._specs[name]
@@ -169,15 +169,6 @@ class Queues(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
-
-
-def entity_of(spec: QueueSpec) -> Any:
-    from kombu import Exchange, Queue
-
-    if spec.entity is not None:
-        return spec.entity
-    exchange = Exchange(spec.exchange, spec.exchange_type)
-    return Queue(spec.name, exchange, spec.routing_key, queue_arguments=dict(spec.arguments) or None)
 
 
 def _bindings(spec: QueueSpec) -> Iterator[tuple[str, str, str]]:

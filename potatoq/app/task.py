@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from potatoq import canvas, exceptions
 from potatoq._state import current_call, get_current_app
-from potatoq.app import coroutines, eager
+from potatoq.app import eager
 from potatoq.app.binding import TaskOptions
 from potatoq.app.context import Context as Context
 from potatoq.app.context import RequestStack
@@ -16,7 +16,7 @@ from potatoq.app.retries import send_retry, signature_of
 from potatoq.app.utils import appstr, is_stock
 from potatoq.canvas.replacement import prepare_replacement
 from potatoq.exceptions import Ignore, MaxRetriesExceededError, Retry
-from potatoq.utils import cached_property
+from potatoq.utils import cached_property, coroutines
 
 if TYPE_CHECKING:
     from datetime import datetime

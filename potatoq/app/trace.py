@@ -17,12 +17,12 @@ import msgspec
 
 from potatoq import signals
 from potatoq._state import current_call
-from potatoq.app import coroutines
 from potatoq.app.context import Context
 from potatoq.app.instrumented import build_tracer as build_tracer
 from potatoq.canvas.continuation import send_followers
 from potatoq.exceptions import Ignore, Reject, Retry
 from potatoq.states import FAILURE, IGNORED, REJECTED, RETRY, SUCCESS
+from potatoq.utils import coroutines
 from potatoq.utils.einfo import ExceptionInfo
 from potatoq.utils.saferepr import saferepr
 

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
-from potatoq import _upward
 from potatoq._state import app_or_default
 from potatoq.canvas import limits, stamping
 from potatoq.canvas.options import LINKS, Options, as_list, given, overlay
-from potatoq.utils import uuid
+from potatoq.utils import coroutines, uuid
 from potatoq.utils.objects import getitem_property
 
 if TYPE_CHECKING:
@@ -121,7 +120,7 @@ class Signature(dict[str, Any]):
 
     def call_to_end(self, /, *args: Any) -> Any:
         """Call the task here, and wait for it if it is a coroutine function."""
-        return _upward.finished(self(*args))
+        return coroutines.finished(self(*args))
 
     def delay(self, /, *partial_args: Any, **partial_kwargs: Any) -> Any:
         return self.apply_async(partial_args, partial_kwargs)
@@ -143,10 +142,8 @@ class Signature(dict[str, Any]):
 
     async def aapply_async(self, args: Args = None, kwargs: Kwargs = None, **options: Any) -> Any:
         """`apply_async` that leaves the event loop free."""
-        import asyncio
-
         self._app = self.app  # The other thread may have another current app.
-        return await asyncio.to_thread(self.apply_async, args, kwargs, **options)
+        return await coroutines.in_thread(self.apply_async, args, kwargs, **options)
 
     def __invert__(self) -> Any:
         return self.apply_async().get()

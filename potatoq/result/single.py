@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from potatoq._state import get_current_app
 from potatoq.backends.references import ResultBase, result_from_tuple
 from potatoq.result import joining
 from potatoq.utils import cached_property
+from potatoq.utils.instants import aware
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
@@ -184,10 +185,7 @@ class AsyncResult(ResultBase):
     @property
     def date_done(self) -> datetime | None:
         done = self._get_task_meta().get("date_done")
-        if not isinstance(done, str):
-            return done
-        parsed = datetime.fromisoformat(done)
-        return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+        return aware(done) if isinstance(done, str) else done
 
     @property
     def task_id(self) -> str:

@@ -59,7 +59,7 @@ def refusal(app: Celery, entry: Entry) -> str | None:
         return None
     allowed = authorizer(entry.owner, entry.task)
     if hasattr(allowed, "__await__"):
-        from potatoq.app import coroutines
+        from potatoq.utils import coroutines
 
         allowed = coroutines.finish(allowed)
     return None if allowed else f"its owner {entry.owner!r} may not run the task {entry.task!r}"

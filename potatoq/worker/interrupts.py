@@ -10,8 +10,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from potatoq.app import coroutines
 from potatoq.app.trace import Tracer
+from potatoq.utils import coroutines
 from potatoq.worker import forks
 from potatoq.worker.jobs import Interrupt
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from potatoq.app.broadcasting import Listener, broker_for, compose, readable, retrying
+from potatoq.app.broadcasting import Listener, broker_for, compose, readable
 from potatoq.brokers.ports.bus import Channel, ListenerQueue, Subscription
 from potatoq.exceptions import StorageError
 from potatoq.protocol.envelope import Message
 from potatoq.protocol.serializers import Decoder
 from potatoq.utils import uuid
+from potatoq.utils.outages import retrying
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -70,8 +71,7 @@ class Mailbox:
         message = compose(value, app.conf.task_serializer, headers | {"clock": app.events.clock.forward()})
         bus = broker_for(app, self._connection, write=True).bus
         policy = app.conf.task_publish_retry_policy
-        reached: int | None = retrying(lambda: bus.publish(channel, key, message), policy)
-        return reached
+        return retrying(lambda: bus.publish(channel, key, message), policy)
 
     def cast(self, command: Command, timeout: float | None = None) -> int | None:
         """Returns how many listeners it reached, if the broker can tell."""
@@ -117,11 +117,10 @@ class Mailbox:
         key = command.ticket = uuid()
         command.reply_to = ReplyAddress(self._replies.name, key)
         bus = broker_for(self._app, self._connection, write=True).bus
-        inbox: Subscription = retrying(
+        return retrying(
             lambda: bus.subscribe(self._replies, [key], f"{key}.{self._replies.name}"),
             self._app.conf.task_publish_retry_policy,
         )
-        return inbox
 
     def read(self, messages: Iterable[Message]) -> Iterator[Any]:
         return readable(messages, self._decoder)

@@ -7,12 +7,13 @@ from datetime import datetime
 from typing import Any
 
 from potatoq._state import app_or_default
-from potatoq.app.broadcasting import broker_for, operational_errors, retrying
+from potatoq.app.broadcasting import broker_for
 from potatoq.app.control import revoking
 from potatoq.app.control.inspect import Inspect
 from potatoq.app.control.mailbox import Command, Mailbox
 from potatoq.exceptions import ImproperlyConfigured
 from potatoq.utils import cached_property
+from potatoq.utils.outages import operational_errors, retrying
 
 
 class Control:

@@ -20,6 +20,14 @@ class QueueSpec(msgspec.Struct, frozen=True):
     arguments: tuple[tuple[str, Any], ...] = ()
     entity: Any = None  # the project's own kombu Queue, which then is what gets declared
 
+    def as_kombu(self) -> Any:
+        from kombu import Exchange, Queue
+
+        if self.entity is not None:
+            return self.entity
+        exchange = Exchange(self.exchange, self.exchange_type)
+        return Queue(self.name, exchange, self.routing_key, queue_arguments=dict(self.arguments) or None)
+
 
 class Outgoing(msgspec.Struct, gc=False):
     """A message to send.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from potatoq.app.queues import entity_of
 from potatoq.utils import cached_property
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ class TaskConsumer:
 
     @property
     def queues(self) -> list[Any]:
-        return [entity_of(spec) for spec in self._consumer.app.publisher.queues.consumed()]
+        return [spec.as_kombu() for spec in self._consumer.app.publisher.queues.consumed()]
 
     def consuming_from(self, queue: Any) -> bool:
         return any(each.name == getattr(queue, "name", queue) for each in self.queues)

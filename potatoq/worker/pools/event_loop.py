@@ -13,8 +13,8 @@ from time import monotonic, perf_counter
 from typing import Any, TypeVar
 
 from potatoq._state import current_call, join_will_block
-from potatoq.app.coroutines import Interruptible
 from potatoq.app.trace import Outcome
+from potatoq.utils.coroutines import Interruptible
 from potatoq.worker import interrupts
 from potatoq.worker.engine import UNWIND_SECONDS, Engine
 from potatoq.worker.jobs import Job, is_periodic

@@ -1,0 +1,23 @@
+"""Instants and spans, as settings and messages give them. `utils.time` is too slow to import for a send."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from typing import overload
+
+
+def aware(moment: datetime | str) -> datetime:
+    """From a datetime or ISO 8601 text. As in Celery, a time with no zone is UTC."""
+    if not isinstance(moment, datetime):
+        moment = datetime.fromisoformat(moment)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+@overload
+def as_seconds(span: float | timedelta) -> float: ...
+@overload
+def as_seconds(span: None) -> None: ...
+def as_seconds(span: float | timedelta | None) -> float | None:
+    if isinstance(span, timedelta):
+        return span.total_seconds()
+    return None if span is None else float(span)
