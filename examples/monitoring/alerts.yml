@@ -21,7 +21,9 @@ groups:
           summary: "No worker consumes {{ $labels.queue }}."
 
       - alert: PotatoqQueueBehind
-        expr: max by (queue) (potatoq_queue_age_seconds or potatoq_queue_wait_seconds) > 300
+        expr: >
+          max by (queue) (potatoq_queue_age_seconds or potatoq_queue_wait_seconds) > 300
+          and max by (queue) (potatoq_queue_ready) > 0
         for: 5m
         annotations:
           summary: "Tasks wait over 5 minutes in {{ $labels.queue }}."
@@ -55,8 +57,13 @@ groups:
         annotations:
           summary: "{{ $labels.entry }} has skipped fires."
 
-      # One like this for each entry that matters, with its own period.
+      # One like this for each entry that matters, with its own period. The second half is for an
+      # entry that was there a day ago and has never succeeded.
       - alert: PotatoqNoNightlyBackup
-        expr: time() - max(potatoq_schedule_last_success_timestamp_seconds{entry="nightly-backup"}) > 26 * 3600
+        expr: >
+          time() - max(potatoq_schedule_last_success_timestamp_seconds{entry="nightly-backup"}) > 26 * 3600
+          or max(potatoq_schedule_paused{entry="nightly-backup"} offset 26h)
+          unless max(potatoq_schedule_last_success_timestamp_seconds{entry="nightly-backup"})
+        for: 5m
         annotations:
           summary: nightly-backup has not succeeded for over a day.
