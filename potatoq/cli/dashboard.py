@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -38,13 +39,14 @@ def dashboard(app: Celery, host: str, port: int, token: str | None, read_only: b
             f"Others can reach {host!r}, so the dashboard needs a token there. Set {TOKEN_VARIABLE}."
         )
     app.load()
+    sys.setswitchinterval(0.0005)  # or each round trip of a page waits 5 ms for a reading in the background
     logging.basicConfig(format="[%(asctime)s] %(message)s")
     logging.getLogger("potatoq.dashboard").setLevel(logging.INFO)
     pages = Dashboard(
         app, authorize=from_this_machine if token is None else None, token=token, read_only=read_only
     )
     with listen(pages, host, port) as server, contextlib.suppress(KeyboardInterrupt):
-        pages.snapshots.refresh()
+        pages.readings.refresh()
         shown = f"[{host}]" if ":" in host else host
         click.echo(f"The dashboard is at http://{shown}:{server.server_port}/")
         server.serve_forever()

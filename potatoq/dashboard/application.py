@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from potatoq.dashboard.guard import Authorize, Guard, check_csrf
 from potatoq.dashboard.pages import Pages
+from potatoq.dashboard.readings import Readings
 from potatoq.dashboard.rendering import Renderer
 from potatoq.dashboard.schedule_pages import SchedulePages
-from potatoq.dashboard.snapshots import Snapshots
 from potatoq.dashboard.web import Environ, Page, Refusal, Request, Response, redirect
 from potatoq.exceptions import OperationalError, StorageError
 from potatoq.monitor import metrics
@@ -51,8 +51,8 @@ class Dashboard:
         self._read_only = read_only
         self._prefix = f"/{prefix.strip('/')}".rstrip("/")
         self._renderer = Renderer(app, read_only)
-        self.snapshots = Snapshots(app)
-        pages, schedules = Pages(app, self.snapshots), SchedulePages(app, self.snapshots)
+        self.readings = Readings(app)
+        pages, schedules = Pages(app, self.readings), SchedulePages(app, self.readings)
         self._routes: dict[tuple[str, str], Callable[[Request], Page | Response]] = {
             ("GET", "/"): pages.overview,
             ("GET", "/queues"): pages.queues,
@@ -113,11 +113,11 @@ class Dashboard:
             raise Refusal(HTTPStatus.FORBIDDEN, "This dashboard is read-only.")
         check_csrf(request)
         answer = view(request)
-        self.snapshots.expire()
+        self.readings.expire()
         if isinstance(answer, Response):
             subject = request.form["name"] or request.form.all("id")
             logger.info("%r did %r to %r", request.user, request.form["action"] or "add", subject)
         return answer
 
     def _metrics(self, request: Request) -> Response:
-        return Response(metrics.exposition(self._app), headers={"Content-Type": metrics.CONTENT_TYPE})
+        return Response(self.readings.metrics.exposition(), headers={"Content-Type": metrics.CONTENT_TYPE})

@@ -8,8 +8,8 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from potatoq.dashboard.plots import plots_of
+from potatoq.dashboard.readings import Readings
 from potatoq.dashboard.schedule_pages import troubled
-from potatoq.dashboard.snapshots import Snapshots
 from potatoq.dashboard.web import Page, Refusal, Request, Response, redirect
 from potatoq.exceptions import DeadLetterError
 from potatoq.monitor.activity import TaskCounts
@@ -23,14 +23,14 @@ BUSIEST_SHOWN = 8
 
 
 class Pages:
-    def __init__(self, app: Celery, snapshots: Snapshots) -> None:
+    def __init__(self, app: Celery, readings: Readings) -> None:
         self._monitor = app.monitor
-        self._snapshots = snapshots
+        self._readings = readings
 
     def overview(self, request: Request) -> Page:
-        snapshots = self._snapshots
-        snapshots.refresh()
-        workers, queues, listing = snapshots.workers.get(), snapshots.queues.get(), snapshots.schedules.get()
+        readings = self._readings
+        readings.refresh()
+        workers, queues, listing = readings.workers(), readings.queues.get(), readings.schedules.get()
         tasks: dict[str, TaskCounts] = {}
         for worker in workers:
             for name, counts in worker.activity.tasks.items():
@@ -38,19 +38,21 @@ class Pages:
         values = {
             "workers": workers,
             "queues": queues,
-            "dead": snapshots.dead.get(),
+            "dead": readings.dead.get(),
+            "age": max(readings.queues.age, readings.schedules.age),
             "troubled": troubled(listing),
-            "plots": plots_of(snapshots.history(), time.time()),
+            "plots": plots_of(readings.history(), time.time()),
             "longest_queues": sorted(queues, key=lambda each: -each.ready)[:BUSIEST_SHOWN],
             "busiest_tasks": sorted(tasks.items(), key=lambda each: -sum(each[1].buckets))[:BUSIEST_SHOWN],
         }
         return Page("overview", values)
 
     def queues(self, request: Request) -> Page:
-        return Page("queues", {"queues": self._snapshots.queues.get()})
+        queues = self._readings.queues
+        return Page("queues", {"queues": queues.get(), "age": queues.age})
 
     def workers(self, request: Request) -> Page:
-        return Page("workers", {"workers": self._snapshots.workers.get()})
+        return Page("workers", {"workers": self._readings.workers()})
 
     def task(self, request: Request) -> Page:
         if not 0 < len(task_id := request.query["id"].strip()) <= 255:

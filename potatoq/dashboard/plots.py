@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from potatoq.monitor import words
@@ -77,6 +78,7 @@ def plots_of(history: Sequence[Point], now: float) -> list[Plot]:
     ]
 
 
+@lru_cache(maxsize=256)
 def ticks(timetable: Timetable, now: float, span: float) -> list[int]:
     """The slots of the timeline in which an entry fires."""
     slots: list[int] = []

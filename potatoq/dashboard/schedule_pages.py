@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from potatoq.dashboard import schedule_forms as forms
 from potatoq.dashboard.plots import ticks
-from potatoq.dashboard.snapshots import Snapshots
+from potatoq.dashboard.readings import Readings
 from potatoq.dashboard.web import Page, Refusal, Request, Response, redirect
 from potatoq.exceptions import ScheduleError
 from potatoq.scheduler.status import Listing, Status
@@ -35,22 +35,25 @@ def troubled(listing: Listing) -> list[Status]:
 
 
 class SchedulePages:
-    def __init__(self, app: Celery, snapshots: Snapshots) -> None:
+    def __init__(self, app: Celery, readings: Readings) -> None:
         self._app = app
-        self._snapshots = snapshots
+        self._readings = readings
 
     def listing(self, request: Request) -> Page:
-        listing, wanted = self._snapshots.schedules.get(), request.query["q"].strip().casefold()
-        entries = troubled(listing) if request.query["only"] else listing.entries
-        entries = [each for each in entries if wanted in f"{each.name}\n{each.task}".casefold()]
-        entries.sort(key=lambda each: each.state == "archived")
+        listing, wanted = self._readings.schedules.get(), request.query["q"].strip().casefold()
+        in_trouble = troubled(listing)
+        entries = in_trouble if request.query["only"] else listing.entries
+        if wanted:
+            entries = [each for each in entries if wanted in f"{each.name}\n{each.task}".casefold()]
+        entries = sorted(entries, key=lambda each: each.state == "archived")
         pages = max(math.ceil(len(entries) / ENTRIES_PER_PAGE), 1)
         number = min(request.query.page_number(), pages)
         span = request.query["span"] if request.query["span"] in SPANS else "day"
         shown = entries[(number - 1) * ENTRIES_PER_PAGE :][:ENTRIES_PER_PAGE]
         values = {
             "listing": listing,
-            "troubled": troubled(listing),
+            "age": self._readings.schedules.age,
+            "troubled": in_trouble,
             "rows": [_row(each, SPANS[span]) for each in shown],
             "total": len(entries),
             "number": number,
@@ -142,5 +145,5 @@ def _row(entry: Status, span: float) -> dict[str, Any]:
     return {
         "entry": entry,
         "next": entry.timetable.next_after(now),
-        "ticks": ticks(entry.timetable, now, span),
+        "ticks": ticks(entry.timetable, now // 10 * 10, span),  # rounded, so that like rows share the work
     }

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from itertools import repeat
+
 import msgspec
 
 STEP = 30  # seconds in a point of history
@@ -14,6 +19,13 @@ class TaskCounts(msgspec.Struct, array_like=True, gc=False):
     # Runs by the first of RUNTIME_BOUNDS that they stayed within, and last those that passed them all.
     buckets: list[int] = msgspec.field(default_factory=lambda: [0] * (len(RUNTIME_BOUNDS) + 1))
     seconds: float = 0.0
+
+    @classmethod
+    def of(cls, state: str, runtimes: list[float]) -> TaskCounts:
+        counts = cls({state: len(runtimes)}, seconds=sum(runtimes))
+        for bucket, runs in Counter(map(bisect_left, repeat(RUNTIME_BOUNDS), runtimes)).items():
+            counts.buckets[bucket] = runs
+        return counts
 
     def add(self, other: TaskCounts) -> None:
         for state, count in other.states.items():
@@ -39,3 +51,14 @@ class Activity(msgspec.Struct):
 
     def total(self, state: str) -> int:
         return sum(counts.states.get(state, 0) for counts in self.tasks.values())
+
+
+def combined(histories: Iterable[Iterable[Point]]) -> list[Point]:
+    totals: dict[int, Point] = {}
+    for history in histories:
+        for point in history:
+            total = totals.setdefault(point.at, Point(point.at))
+            total.finished += point.finished
+            total.failed += point.failed
+            total.wait = max(total.wait, point.wait)
+    return [totals[at] for at in sorted(totals)]

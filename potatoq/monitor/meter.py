@@ -7,13 +7,12 @@ import os
 import posix  # eventlet makes os.read and os.write wait, even on a descriptor that should not
 import threading
 import time
-from bisect import bisect_left
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
 import msgspec
 
-from potatoq.monitor.activity import HISTORY_POINTS, RUNTIME_BOUNDS, STEP, Activity, Point, TaskCounts
+from potatoq.monitor.activity import HISTORY_POINTS, STEP, Activity, Point, TaskCounts
 from potatoq.states import FAILURE
 
 POST_INTERVAL = 0.5
@@ -32,6 +31,7 @@ class Meter:
         os.set_blocking(self._outlet, False)
         os.set_blocking(self._inlet, False)
         self._lock = threading.Lock()
+        self._runtimes: defaultdict[tuple[str, str], list[float]] = defaultdict(list)  # by task and state
         self._counts: dict[str, TaskCounts] = {}
         self._waits: dict[str, float] = {}
         self._next_post = 0.0
@@ -40,12 +40,8 @@ class Meter:
         self._readings: deque[tuple[float, int]] = deque()
 
     def count(self, task: str, state: str, runtime: float) -> None:
-        with self._lock:
-            if (counts := self._counts.get(task)) is None:
-                counts = self._counts[task] = TaskCounts()
-            counts.states[state] = counts.states.get(state, 0) + 1
-            counts.buckets[bisect_left(RUNTIME_BOUNDS, runtime)] += 1
-            counts.seconds += runtime
+        """Called for every task, so it takes no lock and leaves the sums to `post`."""
+        self._runtimes[task, state].append(runtime)
 
     def waited(self, queue: str, seconds: float) -> None:
         with self._lock:
@@ -53,10 +49,11 @@ class Meter:
 
     def post(self, force: bool = False) -> None:
         """Cheap enough to call after each batch. What a full pipe refuses is kept for the next call."""
-        if not (self._counts or self._waits) or not (force or time.monotonic() >= self._next_post):
+        if not (force or time.monotonic() >= self._next_post):
             return
         self._next_post = time.monotonic() + POST_INTERVAL
         with self._lock, contextlib.suppress(BlockingIOError):
+            self._sum_up()
             for pending in self._counts, self._waits:
                 for name in list(pending):
                     shown = name[:_LONGEST_NAME].encode(errors="replace").decode()
@@ -85,6 +82,12 @@ class Meter:
     def close(self) -> None:
         os.close(self._inlet)
         os.close(self._outlet)
+
+    def _sum_up(self) -> None:
+        for (task, state), runtimes in self._runtimes.copy().items():
+            if taken := runtimes.copy():
+                del runtimes[: len(taken)]  # another thread may have added more
+                self._counts.setdefault(task, TaskCounts()).add(TaskCounts.of(state, taken))
 
     def _read(self) -> bytes:
         try:

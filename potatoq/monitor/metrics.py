@@ -7,18 +7,20 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from potatoq.exceptions import StorageError
 from potatoq.monitor.activity import RUNTIME_BOUNDS
 from potatoq.monitor.serving import listen, split_address
+from potatoq.monitor.snapshot import Snapshot
 from potatoq.monitor.workers import WorkerStatus
 from potatoq.states import FAILURE, SUCCESS
 from potatoq.utils.imports import require
 
 require("prometheus_client", "dashboard")
 
-from prometheus_client import CollectorRegistry, generate_latest  # noqa: E402
+from prometheus_client import generate_latest  # noqa: E402
 from prometheus_client.core import (  # noqa: E402
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -28,10 +30,13 @@ from prometheus_client.core import (  # noqa: E402
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
+    from potatoq.scheduler.api import Schedules
+    from potatoq.scheduler.status import Listing
 
 logger = logging.getLogger("potatoq.monitor")
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+OLDEST_READING = 150.0  # Prometheus advises a scrape at least every two minutes
 
 # A name, its help, and how to read it from a thing. A name that ends in _total is a counter.
 _Reading = tuple[str, str, Callable[[Any], float | None]]
@@ -62,32 +67,48 @@ _OF_ENTRIES: list[_Reading] = [
 ]
 
 
-class _Scrape:
-    def __init__(self, app: Celery, worker_id: str | None) -> None:
-        self._app = app
-        self._worker_id = worker_id
+class Metrics:
+    """Workers are read at each scrape. What can be slow to count comes from snapshots, which pages share."""
 
-    def collect(self) -> Iterator[Metric]:
+    def __init__(self, app: Celery, schedules: Schedules) -> None:
+        self._monitor = app.monitor
+        self.queues = Snapshot(app.monitor.queues)
+        self.dead = Snapshot(app.monitor.dead.count)
+        self._entries = Snapshot(lambda: _text(_of_entries(schedules.listing(next=0))))
+
+    def exposition(self, worker_id: str | None = None) -> bytes:
+        """The broker's metrics, and those of one worker or of all."""
         try:
-            metrics = list(self._read())
+            parts = [_text(self._of_fleet(worker_id)), self._entries.get(OLDEST_READING)]
         except StorageError as error:
             logger.warning("Cannot read the metrics: %s", error)
-            metrics = []
-        yield GaugeMetricFamily("potatoq_broker_up", "1 if the broker answered.", bool(metrics))
-        yield from metrics
+            parts = []
+        is_up = GaugeMetricFamily("potatoq_broker_up", "1 if the broker answered.", bool(parts))
+        return b"".join([_text([is_up]), *parts])
 
-    def _read(self) -> Iterator[Metric]:
-        monitor = self._app.monitor
-        workers = monitor.workers()
+    def _of_fleet(self, worker_id: str | None) -> Iterator[Metric]:
+        workers = self._monitor.workers()
+        for snapshot in self.dead, self.queues, self._entries:
+            snapshot.refresh()  # side by side
         yield GaugeMetricFamily("potatoq_workers", "Live workers.", len(workers))
-        yield GaugeMetricFamily("potatoq_dead_letters", "Dead letters.", monitor.dead.count())
-        yield from _families(_OF_QUEUES, ["queue"], {(each.name,): each for each in monitor.queues()})
-        entries = self._app.schedules.listing(next=0).entries
-        in_force = {(each.name, each.task): each for each in entries if each.state != "archived"}
-        yield from _families(_OF_ENTRIES, ["entry", "task"], in_force)
-        workers = [each for each in workers if self._worker_id in (None, each.id)]
+        yield GaugeMetricFamily("potatoq_dead_letters", "Dead letters.", self.dead.get(OLDEST_READING))
+        queues = self.queues.get(OLDEST_READING)
+        yield from _families(_OF_QUEUES, ["queue"], {(each.name,): each for each in queues})
+        workers = [each for each in workers if worker_id in (None, each.id)]
         yield from _families(_OF_WORKERS, ["worker"], {(each.hostname,): each for each in workers})
         yield from _activity(workers)
+
+
+def _text(metrics: Iterable[Metric]) -> bytes:
+    collector: Any = SimpleNamespace(collect=lambda: metrics)
+    return generate_latest(collector)
+
+
+def _of_entries(listing: Listing) -> Iterator[Metric]:
+    """Without their stored state, entries would all look well and their counters reset."""
+    known = [] if listing.unreachable else listing.entries
+    in_force = {(each.name, each.task): each for each in known if each.state != "archived"}
+    return _families(_OF_ENTRIES, ["entry", "task"], in_force)
 
 
 def _families(readings: list[_Reading], labels: list[str], things: dict[Any, Any]) -> Iterator[Metric]:
@@ -121,18 +142,12 @@ def _activity(workers: Iterable[WorkerStatus]) -> list[Metric]:
     return [outcomes, runtimes, waits]
 
 
-def exposition(app: Celery, worker_id: str | None = None) -> bytes:
-    """The broker's metrics, and those of one worker or of all."""
-    registry = CollectorRegistry()
-    registry.register(_Scrape(app, worker_id))
-    return generate_latest(registry)
-
-
 def serve(app: Celery, worker_id: str, address: str) -> Callable[[], None]:
     """Answer scrapes at `[HOST:]PORT` from a thread, until the returned function is called."""
+    metrics = Metrics(app, app.schedules)
 
     def respond(environ: dict[str, Any], start_response: Any) -> list[bytes]:
-        body = exposition(app, worker_id)
+        body = metrics.exposition(worker_id)
         start_response("200 OK", [("Content-Type", CONTENT_TYPE)])
         return [body]
 

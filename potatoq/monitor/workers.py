@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
-from potatoq.monitor.activity import Activity, Point
+from potatoq.monitor.activity import Activity
 
 logger = logging.getLogger("potatoq.monitor")
 
@@ -84,14 +84,3 @@ def told_apart(workers: list[WorkerStatus]) -> list[WorkerStatus]:
         if (number := seen[worker.hostname]) > 1:
             worker.hostname += f" ({number})"
     return workers
-
-
-def combined(histories: Iterable[Iterable[Point]]) -> list[Point]:
-    totals: dict[int, Point] = {}
-    for history in histories:
-        for point in history:
-            total = totals.setdefault(point.at, Point(point.at))
-            total.finished += point.finished
-            total.failed += point.failed
-            total.wait = max(total.wait, point.wait)
-    return [totals[at] for at in sorted(totals)]

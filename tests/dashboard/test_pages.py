@@ -1,13 +1,14 @@
 import threading
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from potatoq import Celery
 from potatoq.dashboard import Dashboard
 from potatoq.dashboard.plots import TIMELINE_SLOTS, plots_of, ticks
-from potatoq.dashboard.snapshots import Snapshot
+from potatoq.monitor import snapshot
 from potatoq.monitor.activity import STEP, Point
 from potatoq.schedules import make_timetable
 from tests.dashboard.conftest import Visitor
@@ -126,13 +127,13 @@ def test_a_broker_that_is_down_is_named_without_its_password():
 
 
 def test_the_plots_keep_the_work_of_a_worker_that_has_left(app):
-    snapshots, at = Dashboard(app, authorize=bool).snapshots, int(time.time() // STEP * STEP)
+    readings, at = Dashboard(app, authorize=bool).readings, int(time.time() // STEP * STEP)
     leaving = announce_worker(app, activity={"history": [[at, 30, 1, 2.0]]})
     announce_worker(app, activity={"history": [[at, 60, 0, 0.5]]})
-    snapshots.history()
+    readings.history()
     app.broker.registry.leave(leaving)
-    wait_until(lambda: len(snapshots.workers.get()) == 1)
-    assert snapshots.history() == [Point(at, 90, 1, 2.0)]
+    wait_until(lambda: len(readings.workers()) == 1)
+    assert readings.history() == [Point(at, 90, 1, 2.0)]
 
 
 def test_bars_are_placed_by_age_and_scaled_to_a_round_ceiling():
@@ -149,11 +150,15 @@ def test_the_timeline_marks_each_slot_with_a_fire_once():
     assert ticks(make_timetable(every=1), 0.5, 7 * 86400) == list(range(TIMELINE_SLOTS))
 
 
-def test_a_slow_reading_holds_up_no_page():
-    readings, may_end = iter([1, 2]), threading.Semaphore(1)
-    snapshot = Snapshot(lambda: may_end.acquire() and next(readings))
-    assert snapshot.get() == 1
-    snapshot.expire()
-    assert [snapshot.get() for _ in range(5)] == [1] * 5
-    may_end.release()
-    wait_until(lambda: snapshot.get() == 2)
+def test_a_page_opened_after_a_long_time_answers_at_once_and_says_that_it_is_old(app, visitor, monkeypatch):
+    may_count, depth = threading.Event(), type(app.broker.queues).depth
+    visitor.get("/queues")
+    app.send_task("report")
+    monkeypatch.setattr(type(app.broker.queues), "depth", lambda *given: may_count.wait() and depth(*given))
+    monkeypatch.setattr(snapshot, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 7200))
+    page = visitor.get("/queues").text
+    assert "was read 2 h ago" in page
+    assert 'data-label="Ready">0<' in page
+    may_count.set()
+    page = wait_until(lambda: "was read" not in (text := visitor.get("/queues").text) and text)
+    assert 'data-label="Ready">1<' in page

@@ -1,34 +1,13 @@
 import json
-import os
 import re
 import socket
 import time
-from pathlib import Path
 
 import pytest
-import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 from potatoq import Celery
 from potatoq.monitor import words
-from potatoq.monitor.meter import Meter
-from potatoq.monitor.metrics import exposition
 from tests.support.monitoring import announce_worker
-from tests.support.servers import free_port
-
-ROOT = Path(__file__).parents[2]
-
-
-def samples(text):
-    families = text_string_to_metric_families(text.decode())
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
-
-
-@pytest.fixture
-def meter():
-    meter = Meter()
-    yield meter
-    meter.close()
 
 
 def test_queues_include_the_declared_the_consumed_and_the_forgotten(app, command):
@@ -82,57 +61,6 @@ def test_health_looks_at_this_host_unless_told_otherwise(app, command):
     assert command("health", "--all") == (1, "far@away: its fetch loop has not turned for 45 s\n")
     assert command("health", "--all", "--patience", "600")[0] == 0
     assert json.loads(command("health", "-d", "gone", "--json")[1])["problems"] == ["gone: it is not running"]
-
-
-def test_counts_from_many_processes_add_up_and_outlast_a_full_pipe(meter):
-    if not (child := os.fork()):
-        meter.count("shared", "FAILURE", 2.0)
-        meter.post(force=True)
-        os._exit(0)
-    os.waitpid(child, 0)
-    names = [f"task.{number}" for number in range(5000)]
-    for name in "shared", *names:
-        meter.count(name, "SUCCESS", 0.5)
-    report = [meter.report() for _ in range(20)][-1]
-    assert report["tasks"].keys() == {"shared", *names}
-    states, _, seconds = report["tasks"]["shared"]
-    assert (states, seconds) == ({"SUCCESS": 1, "FAILURE": 1}, 2.5)
-    assert [sum(point[place] for point in report["history"]) for place in (1, 2)] == [5002, 1]
-
-
-def test_metrics_carry_counts_and_any_name(app, meter):
-    name = 'a"b\\\nc'
-    for runtime in 0.001, 0.2, 9999:
-        meter.count(name, "SUCCESS", runtime)
-    meter.waited("celery", 1.5)
-    worker_id = announce_worker(app, "one", activity=meter.report())
-    announce_worker(app, "two", schedule_lag=99)
-    found = samples(exposition(app))
-    assert found["potatoq_tasks_total", "SUCCESS", name, "one"] == 3
-    assert found["potatoq_tasks_total", "FAILURE", name, "one"] == 0
-    bucket = "potatoq_task_runtime_seconds_bucket"
-    assert [found[bucket, bound, name, "one"] for bound in ("0.001", "0.25", "3600.0", "+Inf")] == [
-        1,
-        2,
-        2,
-        3,
-    ]
-    assert found["potatoq_queue_wait_seconds", "celery", "one"] == 1.5
-    assert (found["potatoq_worker_healthy", "one"], found["potatoq_worker_healthy", "two"]) == (1, 0)
-    assert ("potatoq_worker_healthy", "two") not in samples(exposition(app, worker_id))
-
-
-def test_metrics_say_when_the_broker_is_down():
-    with Celery(broker=f"redis://127.0.0.1:{free_port()}/0", set_as_current=False) as app:
-        assert samples(exposition(app)) == {("potatoq_broker_up",): 0}
-
-
-def test_the_docs_name_every_metric_and_the_alert_rules_no_other(app):
-    exported = set(re.findall(r"# TYPE (\w+)", exposition(app).decode()))
-    assert set(re.findall(r"`(potatoq_\w+)`", (ROOT / "docs/monitoring.md").read_text())) == exported
-    [group] = yaml.safe_load((ROOT / "examples/monitoring/alerts.yml").read_text())["groups"]
-    for rule in group["rules"]:
-        assert set() < set(re.findall(r"potatoq_\w+", rule["expr"])) <= exported
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import time
 import urllib.request
 
 from potatoq import chain, group
-from tests.monitor.test_views import samples
+from tests.monitor.test_metrics import samples
 from tests.support.servers import free_port
 
 TASKS = """

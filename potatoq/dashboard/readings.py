@@ -1,0 +1,62 @@
+"""What the pages know of the broker."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from potatoq.monitor.activity import HISTORY_POINTS, STEP, Point, combined
+from potatoq.monitor.metrics import Metrics
+from potatoq.monitor.snapshot import Snapshot
+from potatoq.monitor.workers import WorkerStatus
+from potatoq.scheduler.api import Schedules
+from potatoq.scheduler.status import Listing
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+OLDEST_HEARTBEATS = 10.0  # in an older reading, live workers would soon look stalled
+
+
+class Readings:
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        self._histories: dict[str, list[Point]] = {}
+        # Not `app.schedules`, whose lock would make an entry's page wait for a long listing.
+        self._own_schedules = Schedules(app)
+        self._workers = Snapshot(self._read_workers)
+        self.schedules = Snapshot(self._read_schedules)
+        self.metrics = Metrics(app, self._own_schedules)
+        self.queues, self.dead = self.metrics.queues, self.metrics.dead
+        self._all = self._workers, self.dead, self.queues, self.schedules
+
+    def refresh(self) -> None:
+        for snapshot in self._all:
+            snapshot.refresh()
+
+    def expire(self) -> None:
+        for snapshot in self._all:
+            snapshot.expire()
+
+    def workers(self) -> list[WorkerStatus]:
+        return self._workers.get(OLDEST_HEARTBEATS)
+
+    def history(self) -> list[Point]:
+        """That of the live workers, and of those that were seen before they stopped."""
+        self.workers()
+        return combined(self._histories.values())
+
+    def _read_schedules(self) -> Listing:
+        listing = self._own_schedules.listing()
+        if listing.unreachable is None:
+            self._app.schedules.last_runs()  # so that it has caught up when an entry's page is asked for
+        return listing
+
+    def _read_workers(self) -> list[WorkerStatus]:
+        workers = self._app.monitor.workers()
+        start = time.time() - STEP * HISTORY_POINTS
+        histories = self._histories | {each.id: each.activity.history for each in workers}
+        self._histories = {
+            key: points for key, points in histories.items() if points and points[-1].at > start
+        }
+        return workers
