@@ -61,6 +61,11 @@ def str_to_list(s: Any) -> Any:
     return s.split(",") if isinstance(s, str) else s
 
 
+def listed(names: str | Iterable[str] | None) -> list[str]:
+    """Names from a list, or from text as people type it, such as "a, b,"."""
+    return [name for name in map(str.strip, str_to_list(names or ())) if name]
+
+
 def dedent_initial(s: str, n: int = 4) -> str:
     return s.removeprefix(" " * n)
 

@@ -2,6 +2,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 from unittest import mock
 
@@ -46,6 +47,29 @@ def test_on_load_runs_once_and_may_read_and_write():
     assert conf.task_protocol == 1
     conf.reload()
     assert calls == [2]
+
+
+def test_a_function_of_defaults_may_add_more():
+    conf = Settings()
+    conf.add_defaults(lambda: conf.add_defaults({"a": 2, "b": 2}) or {"a": 1, "c": 1})
+    assert [conf[key] for key in "abc"] == [2, 2, 1]
+
+
+def test_a_thread_waits_for_the_defaults_that_another_is_loading():
+    conf, loading, read = Settings(), threading.Event(), threading.Event()
+
+    def slowly():
+        loading.set()
+        read.wait(0.2)
+        return {"task_default_queue": "mail"}
+
+    conf.add_defaults(slowly)
+    thread = threading.Thread(target=conf.get, args=["imports"])
+    thread.start()
+    assert loading.wait(10)
+    assert conf.task_default_queue == "mail"
+    read.set()
+    thread.join()
 
 
 def test_writes_beat_added_defaults_which_beat_the_source_which_beats_defaults():
@@ -174,6 +198,8 @@ def test_a_key_error_in_the_settings_module_is_not_taken_for_a_missing_setting(m
         ("task_always_eager", "False", False),
         ("beat_catch_up", "ALL ", "all"),
         ("task_default_queue", "7", "7"),
+        ("accept_content", "json", ["json"]),
+        ("imports", "shop.tasks, mail.tasks,", ["shop.tasks", "mail.tasks"]),
     ],
 )
 def test_text_is_read_as_the_settings_type(name, text, value):
@@ -209,6 +235,8 @@ def test_no_listing_shows_a_secret():
             "CELERY_BROKER_TRANSPORT_OPTIONS": {"sentinel_kwargs": {"password": "hunter2"}, "db": 3},
             "DATABASES": {"default": {"PASSWORD": "hunter2"}},
             "SECRET_KEY": "hunter2",
+            "CELERY_BEAT_SCHEDULE": {"nightly": {"task": "close", "notify": ["slack://a/hunter2/c"]}},
+            "CELERY_SCHEDULE_CONTACTS": {"ann": ["tgram://hunter2/1"]},
         },
         "CELERY",
     )

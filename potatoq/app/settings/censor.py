@@ -8,6 +8,8 @@ from potatoq.utils.urls import redact
 
 MASK = "*" * 8
 _SECRET_NAME = re.compile("api|token|key|secret|pass|pwd|signature|credential|auth|database|dburi|dsn", re.I)
+# These hold Apprise URLs, which may have a token in any part.
+_ALERT_TARGETS = ("notify", "schedule_contacts")
 
 
 def filter_hidden_settings(conf: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -16,6 +18,8 @@ def filter_hidden_settings(conf: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def censor(key: object, value: Any) -> Any:
+    if value and str(key).lower().endswith(_ALERT_TARGETS):
+        return MASK
     if isinstance(value, Mapping):
         return filter_hidden_settings(value)
     if _SECRET_NAME.search(str(key)):

@@ -45,14 +45,14 @@ class State:
 
     def __init__(self, defaults: Mapping[str, Any], on_load: Callable[[Any], None] | None) -> None:
         self.defaults = {name: copy(value) for name, value in DEFAULTS.items()} | dict(defaults)
-        self.added: list[Defaults] = []
+        self.added: list[Defaults] = []  # oldest first
         self.on_load = on_load
-        self.given: Any = None
+        self.given: Any = None  # to config_from_object
         self.silent = False
         self.prefix = ""
         self.source: Source | None = None
-        self.loaded = False
-        self.ready = False
+        self.loaded = False  # at least once
+        self.ready = False  # `source` is that of `given`
         self.loading = False
         self.lock = threading.RLock()
         self.invalidate()
@@ -66,8 +66,23 @@ class State:
         source.forget()
         self.invalidate()
 
+    def added_defaults(self) -> list[Any]:
+        """Newest first, with each function's result in its place. Other threads wait for those."""
+        with self.lock:
+            for index, added in enumerate(self.added):  # a function may add more
+                if callable(added):
+                    self.added[index] = {}  # and it may read settings
+                    try:
+                        added = added()
+                    finally:
+                        self.added[index] = added
+                        self.invalidate()
+            return self.added[::-1]
+
     def open_source(self) -> Source | None:
-        given = os.environ.get("CELERY_CONFIG_MODULE") or None if self.given is None else self.given
+        given = self.given
+        if given is None:
+            given = os.environ.get("CELERY_CONFIG_MODULE") or None
         try:
             obj = import_source(given) if isinstance(given, str) else given
         except (ImportError, AttributeError):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from potatoq.app.defaults import Option
 from potatoq.utils.sysinfo import is_auto_concurrency
-from potatoq.utils.text import strtobool
+from potatoq.utils.text import listed, strtobool
 
 
 class ValueType(NamedTuple):
@@ -62,7 +62,7 @@ TYPES = {
     "float": ValueType("a number, 0 or more", _is_amount, _number),
     "int": ValueType("a whole number, 0 or more", _is_whole, _number),
     "level": ValueType("a logging level", _is_level),
-    "list": ValueType("a list of names", lambda value: isinstance(value, Collection)),
+    "list": ValueType("a list of names", lambda value: isinstance(value, Collection), listed),
     "path": ValueType("a path", lambda value: isinstance(value, str | os.PathLike)),
     "positive": ValueType("a number above 0", lambda value: _is_amount(value) and value > 0, _number),
     "seconds": ValueType(
@@ -75,7 +75,7 @@ TYPES = {
 
 
 def parse_text(option: Option, text: str) -> Any:
-    """The number, flag or choice that text from the environment stands for; else the text, for `check`."""
+    """The number, flag, list or choice that text stands for; else the text, for `check` to refuse."""
     if (choice := text.strip().lower()) in option.choices:
         return choice
     if from_text := TYPES[option.type].from_text:

@@ -44,7 +44,7 @@ class Settings(MutableMapping[str, Any]):
 
     def add_defaults(self, defaults: Defaults) -> None:
         """Add settings that yield to those written here. A function is called at the next read."""
-        self._state.added.insert(0, defaults)
+        self._state.added.append(defaults)
         self._state.invalidate()
 
     def reload(self) -> None:
@@ -123,15 +123,7 @@ class Settings(MutableMapping[str, Any]):
     def _layers(self) -> list[Any]:
         self.finalize()
         state = self._state
-        for index, added in reversed(list(enumerate(state.added))):
-            if callable(added):
-                state.added[index] = {}  # The function may itself read settings.
-                try:
-                    added = added()
-                finally:
-                    state.added[index] = added
-                    state.invalidate()
-        return [self.changes, *state.added, *([state.source] if state.source else [])]
+        return [self.changes, *state.added_defaults(), *([state.source] if state.source else [])]
 
     def _given_value(self, key: str) -> Any:
         for layer in self._layers():
