@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -228,6 +229,14 @@ SystemTerminate = WorkerTerminate
 
 def reraise(tp: object, value: BaseException, tb: TracebackType | None = None) -> NoReturn:
     raise value.with_traceback(tb)
+
+
+def raise_with_context(exc: BaseException) -> NoReturn:
+    """Raise `exc`, with the exception being handled, if it is another, as its cause."""
+    handled = sys.exception()
+    if handled is None or handled is exc:
+        raise exc
+    raise exc from handled
 
 
 # These are, or derive from, other libraries' classes, which are too slow to import up front.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, cast, overload
 
 from potatoq._state import connect_on_app_finalize, on_app_finalize
 from potatoq.app import builtins, declaring
+from potatoq.app.autoretry import add_autoretry
 from potatoq.app.declaring import Function
 from potatoq.app.registry import TaskRegistry
-from potatoq.app.retries import add_autoretry
 from potatoq.app.task import Task
 from potatoq.utils.dispatch import Signal
 from potatoq.utils.functional import head_from_fun
@@ -28,6 +28,7 @@ class TaskCatalog:
     def __init__(self, tasks: Any, autofinalize: bool) -> None:
         self.autofinalize = autofinalize
         self.finalized = False
+        self._building = False  # finalized, but with tasks yet to be built
         self.finalize_lock = threading.RLock()
         self.on_after_finalize = Signal(name="app.on_after_finalize")
         is_registry = isinstance(tasks, TaskRegistry)
@@ -44,7 +45,7 @@ class TaskCatalog:
 
     @property
     def tasks(self) -> TaskRegistry:
-        if not self.finalized:
+        if not self.finalized or self._building:  # another thread may be at it
             self.finalize(auto=True)
         return self.registered_tasks
 
@@ -65,7 +66,7 @@ class TaskCatalog:
         app, options = self._app, dict(options)
         lazy = options.pop("lazy", True)
         if (schedules := options.pop("schedules", None)) is not None:
-            name = options.get("name") or self.gen_task_name(function.__name__, function.__module__)
+            name = declaring.task_name(app, function, options)
             app._declare_task_schedules(name, schedules, function, options)
         if options.pop("shared", True):
             connect_on_app_finalize(
@@ -103,18 +104,25 @@ class TaskCatalog:
                 return
             if auto and not self.autofinalize:
                 raise RuntimeError("Contract breach: app not finalized")
-            self.finalized = True
-            declaring.finalized_apps.add(app)
-            builtins.register(app)
-            while self._pending:
-                declaring.realize(self._pending.pop(0))
-            for declare in list(on_app_finalize):
-                declare(app)
-            for task in list(self.registered_tasks.values()):
-                if not task.__bound__:
-                    task.bind(app)
+            self._building = self.finalized = True
+            try:
+                self._build_tasks()
+            finally:
+                self._building = False
         app.conf.finalize()
         app._announce(self.on_after_finalize)
+
+    def _build_tasks(self) -> None:
+        app = self._app
+        declaring.finalized_apps.add(app)
+        builtins.register(app)
+        while self._pending:
+            declaring.realize(self._pending.pop(0))
+        for declare in list(on_app_finalize):
+            declare(app)
+        for task in list(self.registered_tasks.values()):
+            if not task.__bound__:
+                task.bind(app)
 
     def autodiscover_tasks(
         self, packages: Packages = None, related_name: str | None = "tasks", force: bool = False

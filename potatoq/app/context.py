@@ -65,6 +65,8 @@ class Context:
 
     # True while a task's own `__call__` has yet to reach `Task.__call__`, which must then keep this request.
     in_custom_call: bool = False
+    # True once `retry` has met the `max_retries` given to it, which `autoretry_for` must then respect.
+    out_of_retries: bool = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.update(*args, **kwargs)

@@ -6,12 +6,12 @@ import sys
 import traceback
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, cast, overload
 
 from potatoq._state import connect_on_app_finalize, get_current_app
-from potatoq.app.retries import add_autoretry
+from potatoq.app.autoretry import add_autoretry, name_first_options
 from potatoq.app.task import Task
 from potatoq.exceptions import CDeprecationWarning, DuplicateTaskNameWarning
 from potatoq.local import Proxy
@@ -23,7 +23,7 @@ Function = Callable[..., Any]
 
 _ROUTING_OPTIONS = ("queue", "exchange", "exchange_type", "routing_key", "delivery_mode", "priority")
 
-# These need a shared task at once.
+# A shared task is declared on these at once, and on other apps as they are finalized.
 finalized_apps: weakref.WeakSet[Celery] = weakref.WeakSet()
 
 
@@ -49,10 +49,18 @@ class PendingTask(Task):
         return repr(realize(self))
 
 
+def declaration_of(task: Task) -> Any:
+    """A pending task's app, function and options, read without building it. None once it is built."""
+    return object.__getattribute__(task, "__dict__").get("declaration")
+
+
+def task_name(app: Celery, function: Function, options: Mapping[str, Any]) -> str:
+    return options.get("name") or app.gen_task_name(function.__name__, function.__module__)
+
+
 def realize(task: Task) -> Task:
-    state = object.__getattribute__(task, "__dict__")
-    app, function, options = state.get("declaration", (None, None, None))
-    if app is not None:
+    if declaration := declaration_of(task):
+        app, function, options = declaration
         with app.finalize_lock:
             if type(task) is PendingTask:
                 make_task(app, function, options, task)
@@ -63,7 +71,7 @@ def make_task(app: Celery, function: Function, options: dict[str, Any], shell: T
     """Build and register the task, in `shell` if given. A name that is taken keeps its first task."""
     if not app.finalized and not app.autofinalize:
         raise RuntimeError("Contract breach: app not finalized")
-    name = options.get("name") or app.gen_task_name(function.__name__, function.__module__)
+    name = task_name(app, function, options)
     if (existing := app.registered_tasks.get(name)) is not None:
         warn_if_different(name, existing, function, "The first one is kept.")
         if shell is not None:
@@ -82,8 +90,9 @@ def make_task(app: Celery, function: Function, options: dict[str, Any], shell: T
 
 
 def _become(shell: Task, cls: type[Task], state: dict[str, Any]) -> Task:
-    object.__setattr__(shell, "__dict__", state)
+    # The class first: another thread must never see a pending task that has lost its declaration.
     object.__setattr__(shell, "__class__", cls)
+    object.__setattr__(shell, "__dict__", state)
     return shell
 
 
@@ -141,31 +150,6 @@ def _warn_of_routing_options(options: dict[str, Any]) -> None:
         )
 
 
-def name_first_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    """Celery's options for `max_attempts`, `timeout` and `backoff`."""
-    options = options | {"name": name}
-    attempts, timeout, backoff = (options.pop(key, None) for key in ("max_attempts", "timeout", "backoff"))
-    if attempts is not None:
-        if type(attempts) is not int or attempts < 1:
-            raise ValueError(f"Task {name!r}: max_attempts must be a whole number from 1, not {attempts!r}.")
-        options.update(autoretry_for=(Exception,), max_retries=attempts - 1, first_retry_wait=1.0)
-    if timeout is not None:
-        # The soft limit can be retried. The hard one ends a task that swallows it.
-        seconds = _seconds(name, "timeout", timeout, least=0.001)
-        options = {"soft_time_limit": seconds, "time_limit": seconds + 5} | options
-    if backoff is not None:
-        options["first_retry_wait"] = _seconds(name, "backoff", backoff, least=0)
-        options.setdefault("default_retry_delay", options["first_retry_wait"])
-    return options
-
-
-def _seconds(name: str, option: str, value: Any, least: float) -> float:
-    seconds = value.total_seconds() if hasattr(value, "total_seconds") else value
-    if not isinstance(seconds, int | float) or not seconds >= least:
-        raise ValueError(f"Task {name!r}: {option} must be a positive number of seconds, not {value!r}.")
-    return seconds
-
-
 def decorator_for(args: tuple[Any, ...], options: dict[str, Any], declare: Callable[..., Task]) -> Any:
     """Serve `@task`, `@task(...)` and `@task("name", ...)` alike."""
     match args:
@@ -208,9 +192,7 @@ def _share(function: Function, options: dict[str, Any]) -> Task:
     def find() -> Task:
         app = get_current_app()
         if (name := names.get(app)) is None:
-            name = names[app] = options.get("name") or app.gen_task_name(
-                function.__name__, function.__module__
-            )
+            name = names[app] = task_name(app, function, options)
         return app.tasks[name]
 
     return cast(Task, Proxy(find))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 from potatoq.utils.imports import require
@@ -16,7 +18,7 @@ def with_models(function: Callable[..., Any], options: dict[str, Any]) -> Callab
     strict, context = options.pop("pydantic_strict", False), options.pop("pydantic_context", None)
     dump_options = {"mode": "json", **(options.pop("pydantic_dump_kwargs", None) or {})}
     signature = inspect.signature(function)
-    hints = typing.get_type_hints(function)
+    hints = dict(_resolved_hints(function))
     models = {
         name: model
         for name, hint in hints.items()
@@ -50,6 +52,14 @@ def with_models(function: Callable[..., Any], options: dict[str, Any]) -> Callab
 
     options["_plain_arguments"] = staticmethod(plain_arguments)
     return functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call_sync)
+
+
+def _resolved_hints(function: Callable[..., Any]) -> Iterator[tuple[str, Any]]:
+    """One at a time, since a name that is imported only for type checkers cannot be resolved."""
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    for name, hint in inspect.get_annotations(function).items():
+        with suppress(NameError, AttributeError, TypeError):
+            yield name, typing.get_type_hints(SimpleNamespace(__annotations__={name: hint}), names)[name]
 
 
 def _without_none(hint: Any) -> Any:

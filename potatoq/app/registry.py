@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from potatoq.app.retries import add_autoretry
+from potatoq.app.autoretry import add_autoretry
 from potatoq.exceptions import InvalidTaskError, NotRegistered
 
 if TYPE_CHECKING:

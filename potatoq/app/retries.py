@@ -1,14 +1,11 @@
-"""Sending a task again: `Task.retry` and `autoretry_for`."""
+"""Sending a task again: `Task.retry`."""
 
 from __future__ import annotations
 
-import functools
 import inspect
-import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
-from potatoq.exceptions import Ignore, Reject, Retry
+from potatoq.exceptions import Reject, Retry, raise_with_context
 
 if TYPE_CHECKING:
     from potatoq.app.context import Context
@@ -61,15 +58,17 @@ def send_retry(
     """Send the next try, and return the exception that ends this one. Raises if no try is left."""
     request = task.request
     if request.called_directly:
-        _give_up(exc or Retry("Task can be retried", None))
+        raise_with_context(exc or Retry("Task can be retried", None))
     if not options["eta"] and options["countdown"] is None:
         options["countdown"] = task.default_retry_delay
     retries = request.retries + 1
     signature = task.signature_from_request(request, args, kwargs, retries=retries, **options)
     limit = task.max_retries if max_retries is None else max_retries
     if limit is not None and retries > limit:
+        if max_retries is not None:
+            request.out_of_retries = True
         text = f"Can't retry {task.name}[{request.id}] args:{signature.args} kwargs:{signature.kwargs}"
-        _give_up(
+        raise_with_context(
             exc or task.MaxRetriesExceededError(text, task_args=signature.args, task_kwargs=signature.kwargs)
         )
     when = options["eta"] or options["countdown"]
@@ -83,59 +82,3 @@ def send_retry(
         except Exception as error:
             raise Reject(error, requeue=False) from error
     return retry
-
-
-def _give_up(exc: BaseException) -> NoReturn:
-    handled = sys.exception()
-    if handled is None or handled is exc:
-        raise exc
-    raise exc from handled
-
-
-def add_autoretry(task: Task, **options: Any) -> None:
-    """Wrap `run` so that the exceptions in `autoretry_for` lead to `retry`."""
-    vars(task).update(options)
-    retried = tuple(getattr(task, "autoretry_for", ()))
-    if not retried or hasattr(task, "_orig_run"):
-        return
-    spared = (Ignore, Retry, *getattr(task, "dont_autoretry_for", ()))
-    run = task.run
-
-    def retry_or_raise(error: BaseException) -> NoReturn:
-        if isinstance(error, spared):
-            raise error
-        raise task.retry(exc=error, **_retry_options(task))
-
-    def run_and_retry(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return run(*args, **kwargs)
-        except retried as error:
-            retry_or_raise(error)
-
-    async def await_and_retry(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return await run(*args, **kwargs)
-        except retried as error:
-            retry_or_raise(error)
-
-    wrapper: Callable[..., Any] = await_and_retry if inspect.iscoroutinefunction(run) else run_and_retry
-    vars(task).update(_orig_run=run, run=functools.wraps(run)(wrapper))
-
-
-def _retry_options(task: Task) -> dict[str, Any]:
-    from potatoq.utils.time import get_exponential_backoff_interval
-
-    options = dict(getattr(task, "retry_kwargs", None) or {})
-    retries = task.request.retries
-    if task.first_retry_wait is not None:
-        options["countdown"] = task.first_retry_wait * 2**retries
-    elif backoff := getattr(task, "retry_backoff", False):
-        options["countdown"] = get_exponential_backoff_interval(
-            factor=int(max(1.0, float(backoff))),
-            retries=retries,
-            maximum=int(getattr(task, "retry_backoff_max", 600)),
-            full_jitter=getattr(task, "retry_jitter", True),
-        )
-    if hasattr(task, "override_max_retries"):
-        options["max_retries"] = vars(task).pop("override_max_retries", task.override_max_retries)
-    return options

@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import perf_counter
 from types import CoroutineType
@@ -21,7 +21,7 @@ from potatoq.app.context import Context
 from potatoq.app.instrumented import build_tracer as build_tracer
 from potatoq.canvas.continuation import send_followers
 from potatoq.exceptions import Ignore, Reject, Retry
-from potatoq.states import FAILURE, IGNORED, REJECTED, RETRY, SUCCESS
+from potatoq.states import FAILURE, IGNORED, REJECTED, RETRY, STARTED, SUCCESS
 from potatoq.utils import coroutines
 from potatoq.utils.einfo import ExceptionInfo
 from potatoq.utils.saferepr import saferepr
@@ -130,19 +130,28 @@ class Tracer:
             signals.task_prerun.send(
                 task, task_id=request.id, task=task, args=request.args, kwargs=request.kwargs
             )
-        if self._prepares:
-            self._prepare(request)
+        if self._prepares and type(hook := self._prepare(request)) is CoroutineType:
+            return self._call_after(hook, request)
         if self._custom_call:
             request.in_custom_call = True
             return task(*request.args, **request.kwargs)
         return task.run(*request.args, **request.kwargs)
 
-    def _prepare(self, request: Context) -> None:
+    def _prepare(self, request: Context) -> Any:
+        """On a running loop, an `async def before_start` is left for the caller to await."""
         self.app.loader.on_task_init(request.id, self.task)
         if self.task.track_started and not self.eager and self._wants_result(request):
             meta = {"pid": os.getpid(), "hostname": request.hostname}
-            self.persist(self.backend.store_result, request.id, meta, "STARTED", request=request)
-        self.task.before_start(request.id, request.args, request.kwargs)
+            self.persist(self.backend.store_result, request.id, meta, STARTED, request=request)
+        hook: Callable[..., Any] = self.task.before_start
+        value = hook(request.id, request.args, request.kwargs)
+        return coroutines.finish_unless_in_loop(value) if type(value) is CoroutineType else None
+
+    async def _call_after(self, before_start: Awaitable[Any], request: Context) -> Any:
+        await before_start
+        request.in_custom_call = self._custom_call
+        value = (self.task if self._custom_call else self.task.run)(*request.args, **request.kwargs)
+        return await value if type(value) is CoroutineType else value
 
     def returned(self, request: Context, value: Any, runtime: float) -> Outcome:
         if runtime > self._fence_after and self._check_fence:
@@ -240,15 +249,15 @@ class Tracer:
             else:
                 self._log_error(logging.ERROR, LOG_FAILURE, request, outcome, "raised unexpected")
 
-    def record_retry(self, request: Context, retry: Retry, shown: str | None = None) -> None:
-        """Once. A worker does it before the next try is sent, and so before `retry` is raised."""
+    def record_retry(self, request: Context, retry: Retry, trace_text: str | None = None) -> None:
+        """Store RETRY, once. A worker does so before the next try is sent, when `retry` is not yet raised."""
         if self.wants_error(request) and not vars(retry).get("is_recorded"):
             vars(retry)["is_recorded"] = True
-            if shown is None:
+            if trace_text is None:
                 retry.__context__ = sys.exception()
-                shown = "".join(traceback.format_exception(retry))
+                trace_text = "".join(traceback.format_exception(retry))
             mark = self.backend.mark_as_retry
-            self._hook(request, self.persist, mark, request.id, retry.exc or retry, shown, request)
+            self._hook(request, self.persist, mark, request.id, retry.exc or retry, trace_text, request)
 
     def _retried(self, request: Context, retry: Retry, outcome: Outcome) -> None:
         einfo = outcome.einfo

@@ -6,10 +6,10 @@ import base64
 import datetime
 import numbers
 import pickle
-import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any
 
+from potatoq.exceptions import raise_with_context as raise_with_context
 from potatoq.utils.saferepr import saferepr
 from potatoq.utils.text import STRTOBOOL_DEFAULT_TABLE as STRTOBOOL_DEFAULT_TABLE
 from potatoq.utils.text import strtobool as strtobool
@@ -131,11 +131,3 @@ def jsonify(
     if unknown_type_filter is None:
         raise ValueError(f"Unsupported type: {type(obj)!r} {obj!r} (parent: {key})")
     return unknown_type_filter(obj)
-
-
-def raise_with_context(exc: BaseException) -> NoReturn:
-    """Raise `exc`, with the exception being handled, if it is another, as its cause."""
-    handled = sys.exception()
-    if handled is None or handled is exc:
-        raise exc
-    raise exc from handled

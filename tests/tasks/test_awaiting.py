@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from potatoq import chord, group
+from potatoq import Task, chord, group
 from potatoq.contrib.testing.worker import start_worker
 
 
@@ -82,3 +82,23 @@ def test_an_async_errback_runs(memory_app):
 
     memory_app.task(lambda: 1 / 0, name="divides").apply(link_error=errback.s())
     assert seen == [ZeroDivisionError]
+
+
+@pytest.mark.parametrize("pool", ["solo", "asyncio"])
+def test_an_async_before_start_ends_before_the_task_starts(memory_app, pool):
+    class Prepared(Task):
+        async def before_start(self, task_id, args, kwargs):
+            await asyncio.sleep(0)
+            self.request.loop = asyncio.get_running_loop()
+
+    @memory_app.task(bind=True, base=Prepared)
+    async def on_the_same_loop(self):
+        return self.request.loop is asyncio.get_running_loop()
+
+    @memory_app.task(bind=True, base=Prepared)
+    def plain(self):
+        return not self.request.loop.is_running()
+
+    with start_worker(memory_app, pool=pool):
+        assert on_the_same_loop.delay().get(timeout=30) is True
+        assert plain.delay().get(timeout=30) is True

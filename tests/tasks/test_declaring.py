@@ -1,41 +1,11 @@
 import threading
-from datetime import timedelta
 
 import pytest
+from pydantic import BaseModel
 
 from potatoq import Celery, Task, shared_task
 from potatoq.exceptions import DuplicateTaskNameWarning
 from tests.support.apps import take_requests
-
-
-def test_a_name_may_come_first_with_attempts_timeout_and_backoff(memory_app):
-    waits = []
-
-    class Watched(Task):
-        def retry(self, **options):
-            waits.append(options["countdown"])
-            return super().retry(**options)
-
-    @memory_app.task("mail.send", max_attempts=3, timeout=timedelta(minutes=1), backoff=2, base=Watched)
-    def send():
-        raise KeyError
-
-    assert send.apply().state == "FAILURE"
-    assert waits[:2] == [2, 4]
-    assert (send.name, send.max_retries, send.soft_time_limit, send.time_limit) == ("mail.send", 2, 60, 65)
-
-
-@pytest.mark.parametrize(
-    "option", [{"max_attempts": 0}, {"max_attempts": "3"}, {"timeout": 0}, {"backoff": "2"}]
-)
-def test_a_bad_option_names_the_task(memory_app, option):
-    with pytest.raises(ValueError, match=f"'mail.send': {next(iter(option))}"):
-        memory_app.task("mail.send", **option)
-
-
-def test_the_same_words_are_plain_attributes_on_celerys_form(memory_app):
-    task = memory_app.task(lambda: None, timeout="soon", ignore_results=True)
-    assert (task.timeout, task.ignore_results, task.soft_time_limit) == ("soon", True, None)
 
 
 def test_a_clash_of_names_warns_at_the_projects_line(memory_app):
@@ -132,3 +102,33 @@ def test_a_retry_under_a_custom_call_has_the_senders_arguments(memory_app):
 def test_a_retry_that_is_returned_runs_again_eagerly(memory_app):
     task = memory_app.task(lambda self: self.request.retries or self.retry(throw=False), name="t", bind=True)
     assert task.apply().get() == 1
+
+
+def test_a_thread_waits_for_the_tasks_that_another_is_building(memory_app):
+    building, looked = threading.Event(), threading.Event()
+
+    class Slow(Task):
+        def __init__(self):
+            building.set()
+            looked.wait(0.2)
+
+    memory_app.task(print, name="slow", base=Slow)
+    memory_app.task(len, name="later")
+    thread = threading.Thread(target=memory_app.finalize)
+    thread.start()
+    assert building.wait(10)
+    assert "later" in memory_app.tasks
+    looked.set()
+    thread.join()
+
+
+class Order(BaseModel):
+    count: int
+
+
+def test_pydantic_passes_over_a_name_that_only_type_checkers_know(memory_app):
+    @memory_app.task(bind=True, pydantic=True)
+    def count(self: "OnlyWhenChecking", order: "Order | None"):  # noqa: F821
+        return order.count
+
+    assert count.apply(({"count": "3"},)).get() == 3

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from potatoq._state import on_app_finalize
+from potatoq.app.declaring import declaration_of, task_name
 from potatoq.app.entries import calls
 from potatoq.exceptions import ScheduleError
 from potatoq.utils.functional import head_from_fun
@@ -54,8 +55,7 @@ class KnownTasks:
     def _read_pending(self) -> dict[str, tuple[Callable[..., Any], dict[str, Any]]]:
         found = {}
         for task in reversed(self._app._pending):
-            if declaration := object.__getattribute__(task, "__dict__").get("declaration"):
+            if declaration := declaration_of(task):
                 app, function, options = declaration
-                name = options.get("name") or app.gen_task_name(function.__name__, function.__module__)
-                found[name] = function, options
+                found[task_name(app, function, options)] = function, options
         return found
