@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # kombu has transports of these names too, but they keep their messages elsewhere.
 _OWN_LAYOUTS = ("sqlite", "postgres", "memory")
+_ADDRESS_PARTS = ("userid", "password", "virtual_host", "port", "transport")
 _LEASE = 60.0
 
 
@@ -42,10 +43,11 @@ def connect(app: Celery, url: str, options: dict[str, Any]) -> Any:
     if "://" not in url or "transport" in options or (kind := kind_of(url)) not in _OWN_LAYOUTS:
         connection = Connection(url, transport_options=transport_options, **options)
     else:
-        members = {"broker": app.broker_at(url), "driver_type": kind, "driver_name": kind}
+        members = {"broker": app.broker_at(url, transport_options), "driver_type": kind, "driver_name": kind}
         transport = type("Transport", (Transport,), members)
         connection = _Connection(transport=transport, transport_options=transport_options, **options)
-    connection.potatoq_url = url
+    if "://" in url and options.keys().isdisjoint(_ADDRESS_PARTS):
+        connection.potatoq_url = url  # kombu's own spelling of it would open a second broker
     return connection
 
 
@@ -75,7 +77,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
             taken = self._consumer.exchange(Settlement(), 1)
         if not taken:
             raise Empty
-        message = json.loads(taken[0].payload)
+        message = json.loads(envelope.as_envelope(taken[0].payload))
         self._consumer.exchange(Settlement(done=taken), 0)
         return message
 

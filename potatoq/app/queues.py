@@ -8,7 +8,7 @@ from typing import Any
 from potatoq.brokers.ports.queues import QueueSpec
 from potatoq.brokers.topics import is_bound
 from potatoq.exceptions import QueueNotFound
-from potatoq.utils.text import str_to_list
+from potatoq.utils.text import listed
 
 
 class Queues(MutableMapping[str, Any]):
@@ -36,7 +36,10 @@ class Queues(MutableMapping[str, Any]):
         self._specs: dict[str, QueueSpec] = {}
         self._selected: list[str] | None = None
         for name, queue in queues.items() if isinstance(queues, Mapping) else enumerate(queues or ()):
-            self.add(name, **queue) if isinstance(queue, Mapping) else self.add(queue)
+            if isinstance(queue, Mapping):
+                self.add(name, **queue)
+            else:
+                self.add(queue)
         self._declared = list(self._specs)
 
     def declare_plain(self, name: str, exchange: str, kind: str, key: str, queue_type: str | None) -> None:
@@ -112,8 +115,8 @@ class Queues(MutableMapping[str, Any]):
         ]
 
     def select(self, include: str | Iterable[str] | None) -> None:
-        if include:
-            self._selected = [self._key(name) for name in str_to_list(include)]
+        if queues := listed(include) if isinstance(include, str) else include:
+            self._selected = [self._key(queue) for queue in queues]
 
     def select_add(self, queue: Any, **options: Any) -> Any:
         name = self._key(self.add(queue, **options) if options else queue)
@@ -121,7 +124,7 @@ class Queues(MutableMapping[str, Any]):
         return self[name]
 
     def deselect(self, exclude: str | Iterable[str] | None) -> None:
-        dropped = {self.aliases.get(name, name) for name in str_to_list(exclude or ())}
+        dropped = {self.aliases.get(name, name) for name in listed(exclude)}
         self._selected = [name for name in self._consumed_names() if name not in dropped]
 
     def _key(self, queue: Any) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,6 +17,7 @@ from potatoq.app.utils import appstr, is_stock
 from potatoq.canvas.replacement import prepare_replacement
 from potatoq.exceptions import Ignore, MaxRetriesExceededError, Retry
 from potatoq.utils import cached_property, coroutines
+from potatoq.utils.functional import is_list
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -164,12 +165,13 @@ class Task(TaskOptions):
             ahead = isinstance(calls, list | tuple)
             return app.publisher.send_many(self, self._checked(calls), self._send_options | options, ahead)
         with app.bulk():
-            return [self.apply_async(tuple(args), **options) for args in calls]
+            return [self.apply_async(_as_arguments(args), **options) for args in calls]
 
     def _checked(self, calls: Iterable[Iterable[Any]]) -> Iterator[tuple[Any, ...]]:
         self._check_time_limits()
         check = self.__header__ if self.typing else None
-        for args in map(tuple, calls):
+        for call in calls:
+            args = call if type(call) is tuple else _as_arguments(call)
             if check:
                 check(*args)
             yield args
@@ -305,6 +307,14 @@ class Task(TaskOptions):
 
 
 BaseTask = Task
+
+
+def _as_arguments(call: Any) -> tuple[Any, ...]:
+    """Text would pass for its letters, and a dict for its keys."""
+    if type(call) is not list and not is_list(call, (str, bytes, Mapping)):
+        kind = type(call).__name__
+        raise TypeError(f"delay_many needs a tuple of arguments for each call, not a bare {kind}.")
+    return tuple(call)
 
 
 def _find_task(name: str, module: str) -> Task:

@@ -4,7 +4,7 @@ import pytest
 from kombu import Exchange, Queue, binding
 
 from potatoq import Celery
-from potatoq.exceptions import QueueNotFound
+from potatoq.exceptions import ImproperlyConfigured, QueueNotFound
 from tests.support.apps import take_requests
 
 TOPICS = Exchange("topics", "topic")
@@ -58,3 +58,17 @@ def test_a_kombu_connection_shows_no_password():
     app = Celery(broker="postgresql://user:s3cret@localhost/db", set_as_current=False)
     connection = app.connection()
     assert "s3cret" not in f"{connection!r} {connection.as_uri()} {connection.info()}"
+
+
+def test_a_connection_made_from_parts_chooses_that_broker():
+    app = Celery(broker="amqp://localhost", set_as_current=False)
+    for connection in app.connection(virtual_host="other"), app.connection("localhost", None, None, "other"):
+        assert app.broker_of(connection).url.endswith("/other")
+    assert app.broker_of(app.connection()) is app.write_broker
+
+
+def test_a_connections_transport_options_reach_its_broker(sqlite_url):
+    app = Celery(broker=sqlite_url, set_as_current=False)
+    assert app.broker_of(app.connection()) is app.write_broker
+    with pytest.raises(ImproperlyConfigured, match="synchronus"):
+        app.connection(transport_options={"synchronus": "full"})

@@ -170,3 +170,27 @@ def test_a_forked_child_sends_under_its_own_name(sqlite_url):
         requests = take_requests(app)
     assert [request.origin.startswith(f"gen{child}@") for request in requests] == [False, True, False]
     assert len({request.properties["delivery_tag"] for request in requests}) == 3
+
+
+@pytest.mark.parametrize("eager", [False, True])
+@pytest.mark.parametrize("call", ["a", b"a", {"value": 1}, 1])
+def test_many_calls_refuse_a_bare_argument(memory_app, echo, call, eager):
+    memory_app.conf.task_always_eager = eager
+    with pytest.raises(TypeError, match=f"tuple of arguments for each call, not .* {type(call).__name__}"):
+        echo.delay_many([call])
+    assert not take_requests(memory_app)
+
+
+def test_a_tasks_serializer_beats_its_routes_however_it_is_sent(memory_app, echo):
+    memory_app.conf.task_routes = {"echo": {"serializer": "pickle"}}
+    memory_app.finalize()
+    echo.delay(1)
+    echo.apply_async((2,), countdown=1)
+    memory_app.send_task("echo", (3,))
+    assert sorted(request.args[0] for request in take_requests(memory_app, accept=["json"])) == [1, 2, 3]
+
+
+def test_queues_may_be_selected_as_people_type_them(memory_app):
+    memory_app.select_queues("mail, reports ,video,")
+    memory_app.amqp.queues.deselect(" video")
+    assert list(memory_app.amqp.queues.consume_from) == ["mail", "reports"]
