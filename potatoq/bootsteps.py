@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from potatoq.exceptions import ImproperlyConfigured
-from potatoq.utils.imports import qualname, symbol_by_name
+from potatoq.utils.imports import instantiate, qualname, symbol_by_name
 
 logger = logging.getLogger("celery.bootsteps")
 
@@ -41,7 +41,7 @@ class Step:
         return self.enabled
 
     def instantiate(self, name: Any, *args: Any, **kwargs: Any) -> Any:
-        return symbol_by_name(name)(*args, **kwargs)
+        return instantiate(name, *args, **kwargs)
 
     def create(self, parent: Any) -> Any:
         """Make whatever the step manages."""

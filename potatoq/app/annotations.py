@@ -24,14 +24,13 @@ def prepare(annotations: Any) -> Sequence[Any]:
     """The setting as a sequence of annotation objects. It may hold dicts, objects and dotted class names."""
     if annotations is None:
         return ()
-    return [
-        MapAnnotation(each)
-        if isinstance(each, dict)
-        else instantiate(each)
-        if isinstance(each, str)
-        else each
-        for each in (annotations if isinstance(annotations, list | tuple) else [annotations])
-    ]
+    return list(map(_annotation, annotations if isinstance(annotations, list | tuple) else [annotations]))
+
+
+def _annotation(given: Any) -> Any:
+    if isinstance(given, dict):
+        return MapAnnotation(given)
+    return instantiate(given) if isinstance(given, str) else given
 
 
 def resolve_all(anno: Sequence[Any], task: Any) -> Iterator[Attributes]:

@@ -117,8 +117,9 @@ class Celery(Configuration, TaskCatalog, Storage, PeriodicDeclarations):
         if set_as_current:
             self.set_current()
         self.fixups = set(self.builtin_fixups) if fixups is None else fixups
-        needless = None if fixups or os.environ.get("DJANGO_SETTINGS_MODULE") else _DJANGO_FIXUP
-        made = (symbol_by_name(fixup)(self) for fixup in self.fixups if fixup != needless)
+        # Without Django's settings its fixup would do nothing, so it is not even imported.
+        skipped = None if fixups or os.environ.get("DJANGO_SETTINGS_MODULE") else _DJANGO_FIXUP
+        made = (symbol_by_name(fixup)(self) for fixup in self.fixups if fixup != skipped)
         self._fixups = list(filter(None, made))
         self.on_init()
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from potatoq import canvas
 from potatoq.exceptions import ChordError
 from potatoq.result import allow_join_result, result_from_tuple
+from potatoq.result.joining import leaves
 from potatoq.utils.coroutines import finished
 
 if TYPE_CHECKING:
@@ -94,21 +95,13 @@ def unlock_chord(
             body.delay(values)
     except Exception as error:
         logger.exception("Chord %r raised: %r", group_id, error)
-        culprit = next(_failed_members(header), None)
+        culprit = next((member for member in leaves([header]) if not member.successful()), None)
         reason = (
             f"Callback error: {error!r}" if culprit is None else f"Dependency {culprit.id} raised {error!r}"
         )
         failure = ChordError(reason)
         failure.__cause__ = error
         app.backend.chord_error_from_stack(body, failure)
-
-
-def _failed_members(result: Any) -> Any:
-    for member in result.results:
-        if hasattr(member, "results"):
-            yield from _failed_members(member)
-        elif not member.successful():
-            yield member
 
 
 _TASKS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {

@@ -23,15 +23,15 @@ class Events:
 
     @cached_property
     def Receiver(self) -> Any:
-        return self.app.subclass_with_self(self.receiver_cls, reverse="events.Receiver")
+        return self.app.subclass_with_self(self.receiver_cls)
 
     @cached_property
     def Dispatcher(self) -> Any:
-        return self.app.subclass_with_self(self.dispatcher_cls, reverse="events.Dispatcher")
+        return self.app.subclass_with_self(self.dispatcher_cls)
 
     @cached_property
     def State(self) -> Any:
-        return self.app.subclass_with_self(self.state_cls, reverse="events.State")
+        return self.app.subclass_with_self(self.state_cls)
 
     @contextmanager
     def default_dispatcher(

@@ -28,8 +28,8 @@ class _chain(Composite):
 
     _stamp_hooks = ("on_chain_start", "on_chain_end")
 
-    # So many leading steps are snapshots that other chains may hold too. They are copied before anyone
-    # can reach them, which spares `chain | step` from copying every step each time.
+    # The number of leading steps that are snapshots, which other chains may hold too. They are copied
+    # before anyone can reach them, which spares `chain | step` from copying every step each time.
     _shared = 0
     _sent_id: str | None = None
 
@@ -73,7 +73,7 @@ class _chain(Composite):
         reachable = as_signatures(steps[self._shared :], self._app)
         return [*steps[: self._shared], *(step.clone() for step in reachable)]
 
-    def _like(self, snapshots: list[Signature], last: Signature) -> Self:
+    def _with_steps(self, snapshots: list[Signature], last: Signature) -> Self:
         limits.check_steps(len(snapshots) + 1)
         longer = type(self)([*snapshots, last], app=self._app)
         longer._shared = len(snapshots)
@@ -113,9 +113,7 @@ class _chain(Composite):
         if any(isinstance(step, _chord) for step in steps):
             app.backend.ensure_chords_allowed()
         options, links = self._split_options(options)
-        for step in steps:
-            for errback in as_list(links.get("link_error")):
-                step.link_error(errback)
+        _hand_down_links({"link_error": links["link_error"]}, steps)
         last = steps[-1].body if isinstance(steps[-1], _chord) else steps[-1]
         add_links(last, {"link": links.get("link")})
         result = _freeze(
@@ -191,7 +189,7 @@ class chain(_chain):
         if tasks and not kwargs and (len(tasks) > 1 or is_list(tasks[0])):
             steps = as_signatures(tasks if len(tasks) > 1 else tasks[0], None)
             if steps and not any(isinstance(step, Composite) for step in steps):  # nothing to merge
-                return _chain()._like([step.clone() for step in steps[:-1]], steps[-1])
+                return _chain()._with_steps([step.clone() for step in steps[:-1]], steps[-1])
             return reduce(
                 or_, (step for step in steps if not isinstance(step, group) or step.tasks), _chain()
             )

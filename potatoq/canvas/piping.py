@@ -43,14 +43,14 @@ def _append_step(left: _chain, step: Signature) -> _chain:
         # The chord is rebuilt anyway, so its body, which may be a long chain, is not copied first.
         before = _chain(own[:-1], app=left._app)
         before._shared = min(left._shared, len(own) - 1)
-        return left._like(before._snapshots(), _extend_body(own[-1], step))
+        return left._with_steps(before._snapshots(), _extend_body(own[-1], step))
     steps = left._snapshots()
     if steps and isinstance(steps[-1], group) and not isinstance(step, group):
         step = _chord(steps.pop(), step, app=left._app)
     elif steps and isinstance(last := steps[-1], _chord) and joins_body:
         steps.pop()
         step = _extend_body(last, step)
-    return left._like(steps, step)
+    return left._with_steps(steps, step)
 
 
 def _extend_body(left: _chord, right: Signature) -> Signature:

@@ -26,7 +26,7 @@ class Control:
 
     @cached_property
     def inspect(self) -> type[Inspect]:
-        bound: type[Inspect] = self.app.subclass_with_self(Inspect, reverse="control.inspect")
+        bound: type[Inspect] = self.app.subclass_with_self(Inspect)
         return bound
 
     @cached_property

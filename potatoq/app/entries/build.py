@@ -10,15 +10,17 @@ import msgspec
 
 from potatoq.app.entries import calls, values
 from potatoq.app.entries.model import DAY, Call, CatchUp, Entry, digest, key_of, timing_of
-from potatoq.app.entries.options import KINDS, unknown
+from potatoq.app.entries.options import KINDS, refuse_unknown
 from potatoq.exceptions import ScheduleError
 from potatoq.schedules import Timetable, is_predictable, make_timetable, zone_name
 from potatoq.schedules.units import quoted
+from potatoq.utils.instants import as_seconds
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
 
 ADJUSTMENTS = ("timezone", "dst", "start", "end", "jitter")
+INTERVAL_HAS_NO_ZONE = "timezone cannot go with every: an interval is the same in all zones"
 
 
 class Defaults(NamedTuple):
@@ -37,8 +39,8 @@ class Defaults(NamedTuple):
             zone_name(app.timezone),
             conf.beat_dst,
             conf.beat_catch_up,
-            values.setting_seconds(conf.beat_cron_starting_deadline if window is None else window),
-            values.setting_seconds(conf.beat_grace),
+            as_seconds(conf.beat_cron_starting_deadline if window is None else window),
+            as_seconds(conf.beat_grace),
             conf.environment,
         )
 
@@ -50,8 +52,7 @@ class Defaults(NamedTuple):
 
 def build(name: str, task: str, options: Mapping[str, Any], defaults: Defaults) -> tuple[Entry, Call]:
     """Raises ScheduleError with the cause; the caller says which entry it is about."""
-    if problems := unknown(options):
-        raise ScheduleError(problems[0])
+    refuse_unknown(options)
     name, task = values.text("the entry's name", name), values.text("the task's name", task)
     if task == "celery.chain":
         raise ScheduleError("a chain is not a task. Schedule a task that starts the chain")
@@ -97,7 +98,7 @@ def timetable_for(options: Mapping[str, Any], defaults: Defaults, seed: str) -> 
         found = " and ".join(kinds) or "none"
         raise ScheduleError(f"needs exactly one of cron and every (or at, rrule, schedule), but has {found}")
     if "timezone" in given and "every" in given:
-        raise ScheduleError("timezone cannot go with every: an interval is the same in all zones")
+        raise ScheduleError(INTERVAL_HAS_NO_ZONE)
     if hasattr(given.get("cron"), "is_due"):
         given["schedule"] = given.pop("cron")
     for name in given.keys() & {"every", "jitter"}:
@@ -129,7 +130,8 @@ def _is_timed(options: Mapping[str, Any]) -> bool:
 def _varied(base: dict[str, Any], variant: Any) -> dict[str, Any]:
     if not isinstance(variant, Mapping):
         raise ScheduleError(f"an environment must have options or false, not {quoted(variant)}")
-    if problems := unknown(variant):
-        raise ScheduleError(problems[0])
-    replaced = () if not _is_timed(variant) else (*KINDS, "timezone") if "every" in variant else KINDS
+    refuse_unknown(variant)
+    replaced: tuple[str, ...] = ()
+    if _is_timed(variant):
+        replaced = (*KINDS, "timezone") if "every" in variant else KINDS
     return {**{name: value for name, value in base.items() if name not in replaced}, **variant}

@@ -62,6 +62,11 @@ def _outline(value: Any) -> Any:
     return value
 
 
+def has_outline(entry: Entry, *fields: str) -> bool:
+    """Whether any of these stored fields has the name of a type in place of an object."""
+    return entry.local and any('"<' in getattr(entry, name) for name in fields)
+
+
 def decode(entry: Entry) -> Call:
     return Call(*(json.loads(text.encode()) for text in (entry.args, entry.kwargs, entry.options)))
 
@@ -89,9 +94,7 @@ def with_edits(call: Call, declared: Entry, edited: Entry) -> Call:
 def is_call_of(entry: Entry, request: Context) -> bool:
     """Whether a message has the entry's arguments. Those that JSON cannot hold match anything."""
     args, kwargs, _ = decode(entry)
-    return (args, kwargs) == (list(request.args), request.kwargs) or (
-        entry.local and '"<' in entry.args + entry.kwargs
-    )
+    return (args, kwargs) == (list(request.args), request.kwargs) or has_outline(entry, "args", "kwargs")
 
 
 def routed(app: Celery, entry: Entry, call: Call) -> dict[str, Any]:

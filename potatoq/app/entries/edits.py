@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from potatoq.app.entries import calls
-from potatoq.app.entries.build import ADJUSTMENTS, Defaults, plain_fields, timetable_for
+from potatoq.app.entries.build import ADJUSTMENTS, INTERVAL_HAS_NO_ZONE, Defaults, plain_fields, timetable_for
 from potatoq.app.entries.model import Call, Entry, timing_of
-from potatoq.app.entries.options import KINDS, unknown
+from potatoq.app.entries.options import KINDS, refuse_unknown
 from potatoq.exceptions import ScheduleError
 from potatoq.schedules import Timetable, timetable_from_spec
 from potatoq.schedules.units import SECOND
@@ -23,8 +23,7 @@ DERIVED = frozenset({"text", "route", "local"})
 
 def fields_for(app: Celery, entry: Entry, options: Mapping[str, Any]) -> dict[str, Any]:
     """What is not named stays as it is. Raises ScheduleError with the cause."""
-    if problems := unknown(options):
-        raise ScheduleError(problems[0])
+    refuse_unknown(options)
     defaults = Defaults.of(app)
     fields = plain_fields(options)
     if "catch_up" in fields and entry.catch_up_window == defaults.window_for(entry.catch_up):
@@ -53,7 +52,7 @@ def _call_fields(app: Celery, entry: Entry, options: Mapping[str, Any]) -> dict[
         {"options"} if "queue" in options else set()
     )
     kept = {name: value for name, value in calls.decode(entry)._asdict().items() if name not in options}
-    if "queue" in options and "options" not in options and entry.local and '"<' in entry.options:
+    if "queue" in options and "options" not in options and calls.has_outline(entry, "options"):
         raise ScheduleError(
             "its options hold objects that cannot be stored, so give options along with queue"
         )
@@ -77,7 +76,7 @@ def _retimed(entry: Entry, options: Mapping[str, Any], defaults: Defaults) -> Ti
     if not spec or any(options.get(kind) is not None for kind in KINDS):
         return timetable_for({**kept, **options}, defaults, entry.key)
     if options.get("timezone") is not None and entry.is_interval:
-        raise ScheduleError("timezone cannot go with every: an interval is the same in all zones")
+        raise ScheduleError(INTERVAL_HAS_NO_ZONE)
     # Any schedule will do to have the adjustments read.
     adjusted = timetable_for({**kept, **options, "cron": "@daily"}, defaults, entry.key).to_spec()
     del adjusted["cron"]

@@ -50,6 +50,11 @@ def unknown(options: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def refuse_unknown(options: Mapping[str, Any]) -> None:
+    if problems := unknown(options):
+        raise ScheduleError(problems[0])
+
+
 class Schedule:
     """One of a task's entries, for `@app.task(schedules=[...])`. The entry is named `task:slug`."""
 
