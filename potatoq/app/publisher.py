@@ -182,10 +182,10 @@ class Publisher:
         reply_to: str,
         parent: Task | None,
     ) -> _Plan:
-        if task is not None and not options.get("serializer"):  # as in Celery, the task's beats the route's
-            options = options | {"serializer": task.serializer}
-        options = self._routed(name, args, kwargs, task, options)
-        defaults: Options = {"ignore_result": task and task.ignore_result}
+        given, options = options, self._routed(name, args, kwargs, task, options)
+        if options is not given and task is not None:  # as in Celery, a task's serializer beats its route's
+            options = options | {"serializer": given.get("serializer")}
+        defaults = {"ignore_result": task and task.ignore_result, "serializer": task and task.serializer}
         if parent is not None:
             request = parent.request
             defaults.update(root_id=request.root_id or request.id, parent_id=request.id)
