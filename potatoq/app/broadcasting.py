@@ -62,7 +62,7 @@ class Listener:
         self._name = channel.name
         self._subscription: Subscription | None = None
         self._retry_at = 0.0
-        self._last_error: str | None = None
+        self._warned_of: type[StorageError] | None = None  # once an outage, as its wording may alternate
 
     def connect(self) -> None:
         """Raises StorageError."""
@@ -77,12 +77,12 @@ class Listener:
             assert self._subscription is not None
             messages = self._subscription.receive(timeout)
         except StorageError as error:
-            if str(error) != self._last_error:
+            if type(error) is not self._warned_of:
                 logger.warning("Cannot listen on %s, and will keep trying: %s", self._name, error)
-            self._last_error, self._retry_at = str(error), time.monotonic() + 1
+            self._warned_of, self._retry_at = type(error), time.monotonic() + 1
             self.close()
             return []
-        self._last_error = None
+        self._warned_of = None
         return messages
 
     def close(self) -> None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from potatoq.app.entries.collect import Declared
 from potatoq.app.entries.model import DAY, Entry
-from potatoq.app.entries.values import setting_seconds
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.brokers.ports.schedules import MAX_CHANGES, Change, View
 from potatoq.exceptions import StorageError, StorageRefused
@@ -23,6 +22,7 @@ from potatoq.scheduler.decision import Decision, Facts, decide
 from potatoq.scheduler.mirror import Mirror
 from potatoq.scheduler.state import Active, State
 from potatoq.scheduler.watch import Watch
+from potatoq.utils.instants import as_seconds
 from potatoq.utils.text import printable
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Dispatcher:
     def start_over(self, leads: bool, leader_digest: str | None) -> None:
         """Look at every entry again."""
         self._leads, self._leader_digest = leads, leader_digest
-        self._look_back = setting_seconds(self._app.conf.beat_first_look_back) or 0.0
+        self._look_back = as_seconds(self._app.conf.beat_first_look_back) or 0.0
         self.agenda, self._waiting = Agenda(), set()
         for keys in self._catalog.keys(), self._mirror.states, self._mirror.unreadable:
             self.agenda.review(keys)

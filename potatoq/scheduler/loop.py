@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from potatoq.app.entries import collect
-from potatoq.app.entries.values import setting_seconds
 from potatoq.brokers.ports.schedules import View
 from potatoq.exceptions import StorageError
 from potatoq.scheduler import custom, messages, offers
@@ -17,6 +16,7 @@ from potatoq.scheduler.catalog import Catalog
 from potatoq.scheduler.claims import NO_STORE, Claims
 from potatoq.scheduler.dispatch import Dispatcher
 from potatoq.scheduler.mirror import Mirror
+from potatoq.utils.instants import as_seconds
 from potatoq.utils.text import printable
 
 if TYPE_CHECKING:
@@ -200,5 +200,5 @@ class Scheduler:
     def _expire_history(self, now: float) -> None:
         if not 0 <= now - self._history_expired < EXPIRE_HISTORY_EVERY:
             self._history_expired = now
-            if (keep := setting_seconds(self.app.conf.beat_history_expires)) is not None:
+            if (keep := as_seconds(self.app.conf.beat_history_expires)) is not None:
                 self._claims.store.expire_history(now - keep)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from potatoq.app import settings
 from potatoq.app.entries import collect
 from potatoq.app.entries.model import Entry
-from potatoq.app.entries.values import setting_seconds
 from potatoq.exceptions import ImproperlyConfigured, ScheduleError
 from potatoq.scheduler import custom, offers
 from potatoq.scheduler.catalog import Catalog
@@ -18,6 +17,7 @@ from potatoq.scheduler.claims import Claims, namespace_of
 from potatoq.scheduler.decision import Facts
 from potatoq.scheduler.mirror import Mirror
 from potatoq.scheduler.state import State, blank
+from potatoq.utils.instants import as_seconds
 from potatoq.utils.text import did_you_mean
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Survey:
         return blank(entry.name, entry.task)
 
     def facts(self, entry: Entry) -> Facts:
-        look_back = setting_seconds(self.app.conf.beat_first_look_back) or 0.0
+        look_back = as_seconds(self.app.conf.beat_first_look_back) or 0.0
         deployed = self.live.declarations(entry.key) or entry.key not in self.declared.entries
         judge = self.live if deployed and self.live.knows(entry.task) else self.own
         facts = Facts(self.now, namespace_of(self.app), look_back)

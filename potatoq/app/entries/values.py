@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from typing import Any
 
 from potatoq.exceptions import ScheduleError
@@ -45,10 +44,6 @@ def seconds(option: str, value: Any) -> float | None:
     if micros < 0:
         raise ScheduleError(f"{option} must not be negative, but is {quoted(value)}")
     return micros / SECOND
-
-
-def setting_seconds(value: float | timedelta | None) -> float | None:
-    return value.total_seconds() if isinstance(value, timedelta) else None if value is None else float(value)
 
 
 def _choice(*choices: str) -> Callable[[str, Any], str]:
