@@ -1,14 +1,15 @@
-"""A message, and its form as bytes: kombu's Redis envelope, which every broker here stores."""
+"""A message, and its forms as bytes: kombu's Redis envelope, or the compact one."""
 
 from __future__ import annotations
 
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from potatoq.exceptions import MessageError
-from potatoq.protocol import json
+from potatoq.protocol import compact, json
 
 
 class Message(msgspec.Struct, gc=False):
@@ -46,14 +47,34 @@ def pack(message: Message) -> bytes:
     )
 
 
+def pack_compactly(message: Message) -> bytes:
+    """As `pack`, for a message that only potatoq will read."""
+    if type(message) is not PlainMessage:
+        return pack(message)
+    (properties := message.properties)["body_encoding"] = "base64"
+    return compact.dumps(
+        message.body, message.content_type, message.content_encoding, message.headers, properties
+    ) or pack(message)
+
+
+def as_envelope(payload: bytes) -> bytes:
+    """For people and for kombu. What is not a compact message stays as it is."""
+    with suppress(MessageError):
+        if payload[:1] == compact.MARK:
+            return pack(unpack(payload))
+    return payload
+
+
 def unpack(payload: bytes) -> Message:
-    if json.TYPE_MARKER not in payload:
-        try:
+    try:
+        if payload[:1] == compact.MARK:
+            return Message(*compact.loads(payload))
+        if json.TYPE_MARKER not in payload:
             message = _decode(payload)
             if message.properties.get("body_encoding") == "base64":
                 return message
-        except (ValueError, RecursionError):
-            pass
+    except (ValueError, RecursionError):
+        pass
     return _unpack_any(payload)
 
 

@@ -7,13 +7,15 @@ from potatoq.brokers.ports.queues import DeadLetter, Outgoing
 from potatoq.brokers.sql.queues import SQLQueues, row_of
 from potatoq.brokers.sql.statements import SQL, in_batches
 from potatoq.drivers.sql import Parameters
+from potatoq.protocol.envelope import as_envelope
 
 _DETAILS = ("queue", "reason", "task_id", "task_name")
 
 
 def letter_row(letter: DeadLetter) -> Parameters:
     details = json.dumps({name: getattr(letter, name) for name in _DETAILS}, default=repr)
-    return {"id": letter.id, "died_at": letter.died_at, "details": details, "payload": letter.payload}
+    payload = as_envelope(letter.payload)
+    return {"id": letter.id, "died_at": letter.died_at, "details": details, "payload": payload}
 
 
 def _letter(letter_id: str, died_at: float, details: str, payload: bytes) -> DeadLetter:

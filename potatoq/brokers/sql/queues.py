@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from potatoq.brokers.ports.queues import Consumer, Depth, Holder, Outgoing, QueueSpec
 from potatoq.brokers.sql.statements import SQL, in_batches
 from potatoq.drivers.sql import Database, Session
-from potatoq.protocol.envelope import pack
+from potatoq.protocol.envelope import pack_compactly
 
 MessageRow = tuple[str, int, float, bytes]  # queue, priority, due, payload
 
@@ -21,7 +21,7 @@ def due_column(due: float | None) -> float:
 def row_of(outgoing: Outgoing) -> MessageRow:
     message = outgoing.message
     priority = int(message.properties.get("priority") or 0)
-    return outgoing.queue.name, priority, due_column(outgoing.due), pack(message)
+    return outgoing.queue.name, priority, due_column(outgoing.due), pack_compactly(message)
 
 
 class SQLQueues(ABC):

@@ -1,5 +1,5 @@
 -- name: send
-INSERT INTO potatoq.messages (queue, priority, due, payload, sent_at) VALUES (?, ?, ?, ?, potatoq.now())
+INSERT INTO potatoq.messages (queue, priority, due, payload, sent_at) VALUES (?, ?, ?, ?, ?)
 
 -- name: peek
 -- For each queue: whether a message is ready, and the seconds until the first parked one is due.

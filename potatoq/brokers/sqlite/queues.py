@@ -12,12 +12,18 @@ from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Delivery, Holder, Outg
 from potatoq.brokers.sql.consumer import SQLConsumer
 from potatoq.brokers.sql.queues import MessageRow, SQLQueues, row_of
 from potatoq.drivers.doorbell import BellListener
-from potatoq.drivers.sql import Session, load_queries
+from potatoq.drivers.sql import Row, Session, load_queries
 from potatoq.drivers.sqlite import SQLiteDatabase, Transaction, render
 
 SQL = load_queries(Path(__file__).with_name("queries.sql"))
 TOPIC = "tasks"
 RELEASED_PER_EXCHANGE = 1000
+
+
+def _bindable(row: MessageRow) -> Row:
+    """`sqlite3` binds a bytearray at once, and bytes only after a slow search for an adapter."""
+    queue, priority, due, payload = row
+    return queue, priority, due, bytearray(payload), time.time()
 
 
 class SQLiteQueues(SQLQueues):
@@ -29,9 +35,9 @@ class SQLiteQueues(SQLQueues):
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         if len(messages) == 1:
-            self.database.run(SQL["send"], row_of(messages[0]))
+            self.database.run(SQL["send"], _bindable(row_of(messages[0])))
         else:
-            self.database.run_many(SQL["send"], [row_of(message) for message in messages])
+            self.database.run_many(SQL["send"], [_bindable(row_of(message)) for message in messages])
         self.database.notify(TOPIC)
 
     def consumer(self, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> SQLiteConsumer:
@@ -39,7 +45,7 @@ class SQLiteQueues(SQLQueues):
 
     def insert(self, transaction: Session, rows: Sequence[MessageRow]) -> None:
         assert isinstance(transaction, Transaction)
-        transaction.run_many(SQL["send"], rows)
+        transaction.run_many(SQL["send"], map(_bindable, rows))
 
     def wake(self, queues: Iterable[str]) -> None:
         if queues:
