@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from potatoq import exceptions
@@ -23,15 +22,15 @@ NO_BROKER_HINT = (
 )
 
 
-@dataclass
 class _Buffer:
-    outbox: Outbox
-    flushes: bool
-    messages: list[Outgoing] = field(default_factory=list)
-    callbacks: list[Callable[[], None]] = field(default_factory=list)
-    options: dict[str, Any] = field(default_factory=dict)  # how these messages are to be sent
-    size: int = 0
-    closed: bool = False  # a coroutine or thread started inside the block may outlive it
+    def __init__(self, outbox: Outbox, flushes: bool) -> None:
+        self.outbox = outbox
+        self.flushes = flushes
+        self.messages: list[Outgoing] = []
+        self.callbacks: list[Callable[[], None]] = []
+        self.options: dict[str, Any] = {}  # how these messages are to be sent
+        self.size = 0
+        self.closed = False  # a coroutine or thread started inside the block may outlive it
 
     def flush(self) -> None:
         messages, callbacks = self.messages, self.callbacks

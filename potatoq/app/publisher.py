@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from potatoq._state import get_current_worker_task
 from potatoq.app import routes
+from potatoq.app.announcing import Announcer, is_watched
 from potatoq.app.compose import Draft, extra_properties, sent_event
-from potatoq.app.destinations import Destination, Destinations
+from potatoq.app.destinations import Destinations
 from potatoq.app.outbox import Outbox, collecting, patiently
 from potatoq.app.sealing import Sealer
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.protocol.task import check_id, due_time, task_fields, to_protocol_1
-from potatoq.signals import after_task_publish, before_task_publish, task_sent
 from potatoq.utils import uuid, uuids
 
 if TYPE_CHECKING:
@@ -32,18 +31,30 @@ _LASTING_OPTIONS = frozenset(
     {"queue", "priority", "time_limit", "soft_time_limit", "ignore_result", "serializer", "compression"}
 )
 _MAX_PLANS = 4096
+_NO_OPTIONS: Options = {}  # none of the lasting ones concerns the outbox
 
 
-class _Plan(NamedTuple):
-    options: Options  # with the route's
-    draft: Draft
-    sealer: Sealer
+class _Plan:
+    """All of a send that its task and options decide."""
+
+    def __init__(self, options: Options, draft: Draft, sealer: Sealer) -> None:
+        self.options = options  # with the route's
+        self.ignores_result = options["ignore_result"]
+        self.draft = draft
+        self.sealer = sealer
+
+    def messages(self, task_id: str, args: Any, kwargs: Any, backend: Any) -> list[Outgoing]:
+        if not self.ignores_result:
+            backend.on_task_call(None, task_id)
+        headers, properties, body = self.draft.fill(task_id, args, kwargs)
+        return self.sealer.seal(headers, properties, body, self.draft.plain, None)
 
 
 class Publisher:
     def __init__(self, app: Celery) -> None:
         self.app = app
         self.outbox = Outbox(app)
+        self._announcer = Announcer(app, self.outbox)
         self._conf_version: int | None = None
 
     def forget_settings(self) -> None:
@@ -100,29 +111,25 @@ class Publisher:
         parent = get_current_worker_task()
         backend = app.backend if task is None else task.backend
         reply_to = getattr(backend, "reply_to", None) or app.thread_oid
-        plan = None if parent else self._lasting_plan(name, task, options, reply_to)
-        options, draft, sealer = plan or self._plan(name, args, kwargs, task, options, reply_to, parent)
-        if task_id := options.get("task_id"):
-            check_id(str(task_id))
-        else:
+        if not parent and (plan := self._lasting_plan(name, task, options, reply_to)):
             task_id = uuid()
-        if not (ignored := options["ignore_result"]):
-            backend.on_task_call(options.get("producer"), task_id)
+            self.outbox.put(plan.messages(task_id, args, kwargs, backend), _NO_OPTIONS, None)
+            result = (task or app).AsyncResult(task_id)
+            result.ignored = plan.ignores_result
+            return result
 
-        if plan:
-            headers, properties, body = draft.fill(task_id, args, kwargs)
-            self.outbox.put(sealer.seal(headers, properties, body, draft.plain, None), options, None)
-        elif self._customized:
+        plan = self._plan(name, args, kwargs, task, options, reply_to, parent)
+        options = plan.options
+        task_id = options.get("task_id") or uuid()
+        check_id(str(task_id))
+        if not plan.ignores_result:
+            backend.on_task_call(options.get("producer"), task_id)
+        if self._customized:
             self._send_through_amqp(name, task_id, args, kwargs, {"reply_to": reply_to} | options)
         else:
-            headers, properties, body = draft.fill(task_id, args, kwargs)
-            event = sent_event(headers) if self._sent_events else None
-            if self._protocol_1:
-                headers, body = to_protocol_1(headers, *body)
-            self._publish(sealer, (headers, properties, body, event), options, draft.plain, draft.due)
-
+            self._send_announced(plan, task_id, args, kwargs)
         result = (options.get("result_cls") or (task or app).AsyncResult)(task_id)
-        result.ignored = ignored
+        result.ignored = plan.ignores_result
         if parent is not None and options.get("add_to_parent", True):
             parent.add_trail(result)
         return result
@@ -138,28 +145,22 @@ class Publisher:
         if plan is None or get_current_worker_task():
             with app.bulk():
                 return [self.send(task.name, args, {}, task, options) for args in calls]
-        options, draft, sealer = plan
         results: list[Any] = []
 
         def compose() -> Iterator[list[Outgoing]]:
-            ignored, make_result = options["ignore_result"], app.AsyncResult
+            make_result = app.AsyncResult
             for args, task_id in zip(calls, uuids(), strict=False):
                 results.append(result := make_result(task_id, backend))
-                if ignored:
+                if plan.ignores_result:
                     result.ignored = True
-                else:
-                    backend.on_task_call(None, task_id)
-                headers, properties, body = draft.fill(task_id, args, {})
-                yield sealer.seal(headers, properties, body, draft.plain, None)
+                yield plan.messages(task_id, args, {}, backend)
 
-        self.outbox.put_all(compose(), options, ahead)
+        self.outbox.put_all(compose(), _NO_OPTIONS, ahead)
         return results
 
     def _lasting_plan(self, name: str, task: Task | None, options: Options, reply_to: str) -> _Plan | None:
         """None if the message depends on more than its arguments, or if someone wants to see it."""
-        if not self._plans_last or before_task_publish.receivers or after_task_publish.receivers:
-            return None
-        if task_sent.receivers or (options and not _LASTING_OPTIONS.issuperset(options)):
+        if not self._plans_last or is_watched() or (options and not _LASTING_OPTIONS.issuperset(options)):
             return None
         key = (name, reply_to, task and task.serializer, task and task.ignore_result, *options.items())
         if (plan := self._plans.get(key)) is None:
@@ -207,6 +208,15 @@ class Publisher:
         compression = options.get("compression") or self._compression
         return Sealer(name, self._destinations.find(options), serializer, compression)
 
+    def _send_announced(self, plan: _Plan, task_id: str, args: Any, kwargs: Any) -> None:
+        draft = plan.draft
+        headers, properties, body = draft.fill(task_id, args, kwargs)
+        event = sent_event(headers) if self._sent_events else None
+        if self._protocol_1:
+            headers, body = to_protocol_1(headers, *body)
+        message = headers, properties, body, event
+        self._announcer.publish(plan.sealer, message, plan.options, draft.plain, draft.due)
+
     def _send_through_amqp(self, name: str, task_id: str, args: Any, kwargs: Any, options: Options) -> None:
         amqp, producer = self.app.amqp, options.pop("producer", None)
         options.pop("task_id", None)
@@ -224,47 +234,4 @@ class Publisher:
         properties = self._properties | properties | extra_properties(options)
         headers = headers | (options.get("headers") or {})
         sealer, due = self._sealer(name, options, properties), due_time(task_fields(headers, body))
-        self._publish(sealer, (headers, properties, body, event), options, False, due)
-
-    def _publish(
-        self, sealer: Sealer, message: tuple[Any, ...], options: Options, plain: bool, due: float | None
-    ) -> None:
-        headers, properties, body, event = message
-        if before_task_publish.receivers:
-            plain = False
-            route = self._route_for_kombu(sealer.to, options)
-            before_task_publish.send(sealer.name, body=body, headers=headers, properties=properties, **route)
-        on_sent = None
-        if event or after_task_publish.receivers or task_sent.receivers:
-            on_sent = partial(self._confirm, sealer.name, dict(headers), body, event, sealer.to)
-        producer = options.get("producer") or options.get("publisher")
-        # kombu's stock Producer only names a broker, which the outbox reaches by its own connection.
-        if producer is None or type(producer).__module__ == "kombu.messaging":
-            self.outbox.put(sealer.seal(headers, properties, body, plain, due), options, on_sent)
-            return
-        how: Options = {"serializer": sealer.serializer, "compression": sealer.compression}
-        how |= {"retry": self.outbox.retries(options), **self._route_for_kombu(sealer.to, options)}
-        producer.publish(body, headers=headers, **how, **properties)
-        if on_sent:
-            on_sent()
-
-    def _route_for_kombu(self, to: Destination, options: Options) -> Options:
-        return {
-            "exchange": to.exchange,
-            "routing_key": to.routing_key,
-            "declare": options.get("declare") or to.entities,
-            "retry_policy": self.outbox.retry_policy(options),
-        }
-
-    def _confirm(self, name: str, headers: Any, body: Any, event: Any, to: Destination) -> None:
-        route = {"exchange": to.exchange, "routing_key": to.routing_key}
-        after_task_publish.send(name, body=body, headers=headers, **route)
-        if task_sent.receivers:
-            fields = task_fields(headers, body)
-            args, kwargs = (body["args"], body["kwargs"]) if isinstance(body, dict) else body[:2]
-            call = {"args": args, "kwargs": kwargs, "eta": fields["eta"], "taskset": fields["group"]}
-            task_sent.send(name, task_id=fields["id"], task=name, **call)
-        if event:
-            with self.app.events.default_dispatcher() as dispatcher:
-                event.update(route, queue=to.queues[0].name)
-                dispatcher.send("task-sent", **event)
+        self._announcer.publish(sealer, (headers, properties, body, event), options, False, due)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections import defaultdict
 from time import time
 from typing import Any
 
@@ -15,19 +16,11 @@ from potatoq.protocol.envelope import Message, PlainMessage
 from potatoq.protocol.task import SENT_HEADER
 from potatoq.utils import uuid
 
-
-class _DeliveryTags:
-    """Unique and shaped like UUIDs, at a fraction of their cost."""
-
-    def __init__(self) -> None:
-        self.reset()
-        os.register_at_fork(after_in_child=self.reset)
-
-    def reset(self) -> None:
-        self.prefix, self.serial = uuid()[:24], itertools.count(10**11)
-
-
-_tags = _DeliveryTags()
+# A delivery tag is unique and shaped like a UUID, at a fraction of its cost.
+_serials = itertools.count(10**11)
+_tag_prefixes: defaultdict[int, str] = defaultdict(
+    lambda: uuid()[:24]
+)  # by process, since forks inherit them
 
 
 class Sealer:
@@ -63,7 +56,7 @@ class Sealer:
             data, headers["compression"] = serializers.compress(data, self.compression)
         headers[SENT_HEADER] = time()
         properties["delivery_info"] = self._route.copy()
-        properties["delivery_tag"] = f"{_tags.prefix}{next(_tags.serial)}"
+        properties["delivery_tag"] = f"{_tag_prefixes[os.getpid()]}{next(_serials)}"
         message = (PlainMessage if plain else Message)(data, content_type, encoding, headers, properties)
         queues = self.to.queues
         if len(queues) == 1:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from potatoq.backends.watches import News, Watch
-from potatoq.drivers.sql import wait_for
+from potatoq.drivers.polling import wait_for
 
 Receiver = Callable[[News], None]
 IDLE_SECONDS = 5.0

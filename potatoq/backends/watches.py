@@ -7,7 +7,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
 from potatoq.backends.codec import Meta
-from potatoq.drivers.sql import wait_for
+from potatoq.drivers.polling import wait_for
 
 if TYPE_CHECKING:
     from potatoq.backends.reading import Reader

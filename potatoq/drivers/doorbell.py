@@ -17,7 +17,7 @@ import stat
 import sys
 from collections.abc import Callable
 
-from potatoq.drivers.sql import wait_for
+from potatoq.drivers.polling import wait_for
 
 POLL_WITH_BELL = 0.25  # for a process that died between its commit and its ring
 POLL_WITHOUT_BELL = 0.008

@@ -8,7 +8,6 @@ into `potatoq_name`, in the user's schema where there is one. `potatoq.now()` is
 from __future__ import annotations
 
 import re
-import select
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -93,18 +92,3 @@ class Database(Session, Protocol):
         """What an administrator can run on an empty database, in place of `migrate`."""
 
     def close(self) -> None: ...
-
-
-def wait_for(readable: Iterable[int | None], timeout: float, writable: Sequence[int] = ()) -> list[int]:
-    """The descriptors that became ready within the timeout."""
-    descriptors = [descriptor for descriptor in readable if descriptor is not None]
-    timeout = max(timeout, 0)
-    if not hasattr(select, "poll"):  # eventlet removes it
-        ready, ready_to_write, _ = select.select(descriptors, writable, (), timeout)
-        return [*ready, *ready_to_write]
-    poller = select.poll()
-    for descriptor in descriptors:
-        poller.register(descriptor, select.POLLIN)
-    for descriptor in writable:
-        poller.register(descriptor, select.POLLIN | select.POLLOUT)
-    return [descriptor for descriptor, _ in poller.poll(timeout * 1000)]

@@ -8,7 +8,8 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from potatoq.backends.watches import News, attempt
-from potatoq.drivers.redis import Link, wait_readable
+from potatoq.drivers.polling import wait_for
+from potatoq.drivers.redis import Link
 from potatoq.exceptions import StorageError
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class RedisWatch:
         if self._unseen:
             return self._subscribe(link)
         if not link.has_unread():
-            wait_readable([link.fileno()] if wake_fd is None else [link.fileno(), wake_fd], timeout)
+            wait_for([link.fileno()] if wake_fd is None else [link.fileno(), wake_fd], timeout)
         return self._news(link.receive(0))
 
     def _subscribe(self, link: Link) -> News:

@@ -15,7 +15,7 @@ from potatoq import states
 from potatoq.backends.codec import Meta
 from potatoq.backends.rpc.lines import Line, Reply
 from potatoq.backends.watches import News, attempt
-from potatoq.drivers.sql import wait_for
+from potatoq.drivers.polling import wait_for
 from potatoq.exceptions import StorageError
 from potatoq.utils import uuid
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
+from potatoq.brokers.lanes import Lanes
 from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Holder, Outgoing, QueueSpec, StagedSend
 from potatoq.brokers.postgres.consumer import PostgresConsumer
-from potatoq.brokers.postgres.senders import Senders
 from potatoq.brokers.postgres.statements import SQL, text_array, topic_of
 from potatoq.brokers.postgres.within import fetch_one
 from potatoq.brokers.sql.queues import MessageRow, SQLQueues, row_of
@@ -29,7 +29,7 @@ class PostgresQueues(SQLQueues):
 
     def __init__(self, database: PostgresDatabase) -> None:
         self.database = database
-        self._senders = Senders()
+        self._lanes = Lanes()
         self._channels = functools.lru_cache(256)(self._channels_of)
 
     def send(self, messages: Sequence[Outgoing]) -> None:
@@ -45,15 +45,18 @@ class PostgresQueues(SQLQueues):
         chunks: Iterable[dict[str, Any]],
         meanwhile: Callable[[], None] | None,
     ) -> None:
-        sender, serial = ticket = self._senders.take(messages)
+        lane = self._lanes.take(messages)
+        serial = lane.serial
         try:
             for parameters in chunks:
                 serial += 1
-                self.database.call(SQL["send"], {"sender": sender, "serial": serial, **parameters}, meanwhile)
+                self.database.call(
+                    SQL["send"], {"sender": lane.id, "serial": serial, **parameters}, meanwhile
+                )
         except StorageError:
-            self._senders.failed(ticket, messages)
+            self._lanes.failed(lane, messages)
             raise
-        self._senders.succeeded((sender, serial))
+        self._lanes.succeeded(lane, serial)
 
     def send_within(self, connection: Any, messages: Sequence[Outgoing]) -> None:
         """The messages exist if and only if the transaction of the caller's connection commits."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from potatoq.brokers.lanes import Lanes
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.brokers.redis.exchanges import Exchanges
 from potatoq.brokers.redis.server import Server, lua
@@ -15,16 +14,6 @@ from potatoq.protocol.envelope import pack
 
 _SEND = Script(lua("send"))
 _MOST_IN_ONE_PUSH = 2000
-_MOST_DOUBTS = 1000
-
-
-class _Lane:
-    """Numbers the calls of one thread at a time. The server remembers the last number."""
-
-    def __init__(self, key: str) -> None:
-        self.key = key
-        self.serial = 0
-        self.pid = os.getpid()
 
 
 class Sender:
@@ -33,8 +22,8 @@ class Sender:
         self._options = server.options
         self._exchanges = exchanges
         self._lists: dict[tuple[str, Any], str] = {}  # by queue and priority, once the queue is declared
-        self._lanes: list[_Lane] = []
-        self._doubts: dict[tuple[Any, ...], _Lane] = {}  # calls that failed, and may have taken effect
+        self._lanes = Lanes()
+        self._lane_prefix = server.options.own_key("sent:")
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         if len(messages) == 1 and (key := self._known_list(messages[0])):
@@ -44,15 +33,14 @@ class Sender:
             keys, arguments = self._prepare(messages)
             if not keys:
                 return
-        earlier = self._doubts.pop(_identity(messages), None) if self._doubts else None
-        lane = earlier or self._next_lane()
+        lane = self._lanes.take(messages)
+        serial = lane.serial + 1
         try:
-            self._redis.run(_SEND, (lane.key, *keys), (lane.serial, *arguments))
+            self._redis.run(_SEND, (self._lane_prefix + lane.id, *keys), (serial, *arguments))
         except BaseException:
-            self._doubt(messages, lane)
+            self._lanes.failed(lane, messages)
             raise
-        if not earlier:
-            self._lanes.append(lane)
+        self._lanes.succeeded(lane, serial)
 
     def _known_list(self, outgoing: Outgoing) -> str | None:
         properties = outgoing.message.properties
@@ -85,29 +73,6 @@ class Sender:
             keys.append(key)
             arguments += (len(part), *part)
         return keys, arguments
-
-    def _next_lane(self) -> _Lane:
-        try:
-            lane = self._lanes.pop()
-            while lane.pid != os.getpid():
-                lane = self._lanes.pop()
-        except IndexError:
-            lane = _Lane(self._options.own_key(f"sent:{os.urandom(12).hex()}"))
-        lane.serial += 1
-        return lane
-
-    def _doubt(self, messages: Sequence[Outgoing], lane: _Lane) -> None:
-        """Keep the lane for these messages alone: the call may yet arrive, and must then find its number."""
-        if None in (identity := _identity(messages)):
-            return
-        self._doubts[identity] = lane
-        if len(self._doubts) > _MOST_DOUBTS:
-            with contextlib.suppress(KeyError, RuntimeError):  # another thread was first
-                del self._doubts[next(iter(self._doubts))]
-
-
-def _identity(messages: Sequence[Outgoing]) -> tuple[Any, ...]:
-    return tuple(outgoing.message.properties.get("delivery_tag") for outgoing in messages)
 
 
 def _in_parts(payloads: dict[str, list[bytes]]) -> Iterator[tuple[str, list[bytes]]]:

@@ -11,7 +11,8 @@ import time
 from collections.abc import Sequence
 
 from potatoq.brokers.redis.server import Server, lua
-from potatoq.drivers.redis import Argument, Link, Script, wait_readable
+from potatoq.drivers.polling import wait_for
+from potatoq.drivers.redis import Argument, Link, Script
 from potatoq.exceptions import StorageError, StorageRefused
 
 POLL_WITHOUT_TRACKING = 0.025
@@ -40,9 +41,9 @@ class Watch:
             if pause <= 0 or link.has_unread():
                 return
             if self._tracks or pause <= POLL_WITHOUT_TRACKING:
-                wait_readable([link.fileno(), *descriptors], pause)
+                wait_for([link.fileno(), *descriptors], pause)
                 return
-            if wait_readable(descriptors, POLL_WITHOUT_TRACKING):
+            if wait_for(descriptors, POLL_WITHOUT_TRACKING):
                 return
 
     def close(self) -> None:

@@ -13,7 +13,8 @@ from potatoq.brokers.ports.queues import Delivery, Holder, QueueSpec, Settlement
 from potatoq.brokers.sql.holdings import SQLHoldings, settle
 from potatoq.brokers.sql.queues import SQLQueues
 from potatoq.brokers.sql.statements import SQL
-from potatoq.drivers.sql import Listener, Session, wait_for
+from potatoq.drivers.polling import wait_for
+from potatoq.drivers.sql import Listener, Session
 from potatoq.exceptions import StorageError
 
 

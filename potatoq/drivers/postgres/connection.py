@@ -13,7 +13,8 @@ import psycopg
 from psycopg import pq
 from psycopg.adapt import PyFormat, Transformer
 
-from potatoq.drivers.sql import NO_PARAMETERS, Parameters, Row, wait_for
+from potatoq.drivers.polling import wait_for
+from potatoq.drivers.sql import NO_PARAMETERS, Parameters, Row
 from potatoq.exceptions import StorageError, StorageRefused
 
 PARAMETER = re.compile(r"(?<![:\w]):([a-z_]\w*)")

@@ -6,8 +6,9 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable
 
+from potatoq.drivers.polling import wait_for
 from potatoq.drivers.postgres.connection import Connection
-from potatoq.drivers.sql import NO_PARAMETERS, Parameters, Row, wait_for
+from potatoq.drivers.sql import NO_PARAMETERS, Parameters, Row
 from potatoq.exceptions import StorageError
 
 POLL_BEHIND_POOLER = 0.05  # LISTEN needs a session, which a transaction pooler does not keep

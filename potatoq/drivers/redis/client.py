@@ -6,13 +6,12 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from potatoq.drivers.redis.dialer import Dialer
 from potatoq.drivers.redis.link import Argument, Command, Link, Script
 from potatoq.exceptions import ImproperlyConfigured, StorageError
 
-_Request = TypeVar("_Request")
 _TRUSTED_IDLE_SECONDS = 0.002  # a link idle for longer is checked before use
 
 
@@ -41,7 +40,7 @@ class Redis:
         self._turns_by_process: dict[int, threading.Semaphore] = {}
 
     def call(self, *command: Argument) -> Any:
-        return self._use(_call, command)
+        return self._use(Link.call, *command)
 
     def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         """One round trip. Every command runs, and then the first error, if any, is raised."""
@@ -49,10 +48,10 @@ class Redis:
 
     def transaction(self, commands: Sequence[Command]) -> list[Any]:
         """One round trip, with no other client's command in between."""
-        return list(self._use(_transact, commands))
+        return list(self._use(Link.transaction, commands))
 
     def run(self, script: Script, keys: Sequence[Argument] = (), args: Sequence[Argument] = ()) -> Any:
-        return self._use(_evaluate, (script, (len(keys), *keys, *args)))
+        return self._use(Link.run, script, (len(keys), *keys, *args))
 
     def link(self) -> Link:
         """A new connection outside the pool, as for subscribing. The caller closes it."""
@@ -74,12 +73,12 @@ class Redis:
     def __repr__(self) -> str:
         return f"<Redis {self.url}>"
 
-    def _use(self, action: Callable[[Link, _Request], Any], request: _Request) -> Any:
+    def _use(self, action: Callable[..., Any], *request: Any) -> Any:
         turn = self._wait_for_turn() if self._max_connections else None
         try:
             link = self._idle_link() or self.link()
             try:
-                return action(link, request)
+                return action(link, *request)
             finally:
                 if link.closed:
                     self._discard(link)
@@ -96,7 +95,8 @@ class Redis:
                 link = self._idle.pop()
             except IndexError:
                 return None
-            if (monotonic() - link.used_at < _TRUSTED_IDLE_SECONDS and not link.closed) or link.is_sound():
+            is_ours = link.pid == os.getpid()  # a server that forks in C, such as uWSGI, runs no fork hooks
+            if is_ours and (monotonic() - link.used_at < _TRUSTED_IDLE_SECONDS or link.is_sound()):
                 return link
             link.close()
 
@@ -113,15 +113,3 @@ class Redis:
         if not turns.acquire(timeout=self._timeout):
             raise StorageError(f"All {self._max_connections} connections to {self.url} stayed busy")
         return turns
-
-
-def _call(link: Link, command: Command) -> Any:
-    return link.call(*command)
-
-
-def _transact(link: Link, commands: Sequence[Command]) -> list[Any]:
-    return link.checked(link.pipeline([("MULTI",), *commands, ("EXEC",)])[-1])
-
-
-def _evaluate(link: Link, request: tuple[Script, Command]) -> Any:
-    return link.run(*request)

@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from potatoq.drivers.polling import wait_for
 from potatoq.exceptions import StorageError, StorageRefused
 from potatoq.utils.imports import require
 
@@ -55,6 +56,7 @@ class Link:
         self._url = url
         self.closed = False
         self.demoted = False  # the server said that it is not the master
+        self.pid = os.getpid()
         self.used_at = time.monotonic()
         self._asks_until_awake = 0 if _is_plain(connected) else math.inf
         self._back_off = 1
@@ -79,6 +81,9 @@ class Link:
             self.close()
             raise
         return self.checked(replies)
+
+    def transaction(self, commands: Sequence[Command]) -> list[Any]:
+        return self.checked(self.pipeline([("MULTI",), *commands, ("EXEC",)])[-1])
 
     def run(self, script: Script, arguments: Command) -> Any:
         """The arguments are those of EVAL after the script."""
@@ -121,7 +126,7 @@ class Link:
 
     def receive(self, timeout: float) -> list[Any]:
         """What has arrived, such as published messages, waiting up to `timeout` for the first."""
-        if not self.has_unread() and not wait_readable([self.fileno()], timeout):
+        if not self.has_unread() and not wait_for([self.fileno()], timeout):
             return []
         replies = [self.read()]
         while self.has_unread():
@@ -135,7 +140,7 @@ class Link:
         """For a link that expects nothing: anything to read means that the server has hung up."""
         if self.closed:
             return False
-        return not (self._poller.poll(0) if self._poller else wait_readable([self.fileno()], 0))
+        return not (self._poller.poll(0) if self._poller else wait_for([self.fileno()], 0))
 
     def fileno(self) -> int:
         if self.closed:
@@ -201,16 +206,6 @@ def _set_timeout(connected: socket.socket, timeout: float) -> None:
     interval = struct.pack("ll", *divmod(max(1, round(timeout * 1e6)), 1_000_000))
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, interval)
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, interval)
-
-
-def wait_readable(descriptors: Sequence[int], timeout: float) -> list[int]:
-    timeout = max(timeout, 0)
-    if not hasattr(select, "poll"):  # eventlet removes it
-        return select.select(descriptors, [], [], timeout)[0]
-    poller = select.poll()
-    for descriptor in descriptors:
-        poller.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poller.poll(timeout * 1000)]
 
 
 _open_links: weakref.WeakSet[Link] = weakref.WeakSet()

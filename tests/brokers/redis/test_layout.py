@@ -208,3 +208,13 @@ def test_an_unreadable_unacked_entry_is_queued_as_it_is(redis_server, monkeypatc
     redis_server.client.zadd("unacked_index", {"tag": time.time(), "tag with no entry": time.time()})
     assert restored(connect(redis_server.url)) == 1
     assert redis_server.client.lrange("celery", 0, -1) == [stored]
+
+
+def test_a_send_that_was_refused_is_queued_when_tried_again(redis_server):
+    broker, messages = connect(redis_server.url), [outgoing("kept")]
+    redis_server.client.set("celery", "not a list")
+    with pytest.raises(StorageRefused, match="celery is not a list"):
+        broker.queues.send(messages)
+    redis_server.client.delete("celery")
+    broker.queues.send(messages)
+    assert drain(consume(broker)) == ["kept"]
