@@ -7,6 +7,7 @@ from collections import UserDict
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+Reply = dict[str, Any]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
@@ -51,9 +52,9 @@ def inspect_command(**options: Any) -> Callable[[Handler], Handler]:
     return Panel.register(type="inspect", **options)  # type: ignore[no-any-return]
 
 
-def ok(value: Any) -> dict[str, Any]:
+def ok(value: Any) -> Reply:
     return {"ok": value}
 
 
-def nok(value: Any) -> dict[str, Any]:
+def nok(value: Any) -> Reply:
     return {"error": value}

@@ -14,9 +14,9 @@ from potatoq.app.control import revoking
 from potatoq.app.settings import filter_hidden_settings
 from potatoq.utils import debug
 from potatoq.utils.serialization import jsonify, strtobool
-from potatoq.worker.control.orders import IDS, learn_revoked
 from potatoq.worker.control.panel import inspect_command, ok
 from potatoq.worker.control.requests import parked, shown
+from potatoq.worker.control.revocations import IDS
 from potatoq.worker.control.state import CommandState
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from potatoq.worker.node import Node
 
 _TASK_ATTRIBUTES = ("exchange", "routing_key", "rate_limit")
-_MOST_REVOKED_IN_CELERY = 50_000
 _ETA_PRIORITY = 6  # what Celery reports for every task with an ETA
 
 
@@ -65,12 +64,6 @@ def query_task(state: CommandState, ids: Any, **_: Any) -> dict[str, Any]:
     return {each["id"]: [each["state"], shown(each)] for each in known if each["id"] in wanted}
 
 
-@inspect_command(alias="dump_revoked")
-def revoked(state: CommandState, **_: Any) -> list[str]:
-    """The ids of revoked tasks."""
-    return revoking.revoked_ids(state.app.broker)
-
-
 @inspect_command(alias="dump_tasks", variadic="taskinfoitems", signature="[attr1 [attr2 [... [attrN]]]]")
 def registered(state: CommandState, taskinfoitems: Any = None, builtins: bool = False, **_: Any) -> list[str]:
     """The tasks that workers know, with these attributes."""
@@ -89,18 +82,7 @@ def registered(state: CommandState, taskinfoitems: Any = None, builtins: bool = 
 @inspect_command()
 def active_queues(state: CommandState, **_: Any) -> list[Any]:
     """The queues that workers take from."""
-    from kombu import Exchange, Queue
-
-    queues = (
-        spec.entity
-        or Queue(
-            spec.name,
-            Exchange(spec.exchange, spec.exchange_type),
-            spec.routing_key,
-            queue_arguments=dict(spec.arguments) or None,
-        )
-        for spec in state.node.queues()
-    )
+    queues = (spec.as_kombu() for spec in state.node.queues())
     return [jsonify(queue.as_dict(recurse=True), unknown_type_filter=repr) for queue in queues]
 
 
@@ -168,16 +150,6 @@ def report(state: CommandState, **_: Any) -> dict[str, Any]:
 def clock(state: CommandState, **_: Any) -> dict[str, int]:
     """The logical clock that orders events."""
     return {"clock": state.app.events.clock.value}
-
-
-@inspect_command(visible=False)
-def hello(state: CommandState, from_node: str, revoked: Any = None, **_: Any) -> dict[str, Any] | None:
-    """Swap revoked ids with a worker that is starting."""
-    if from_node == state.hostname:
-        return None
-    learn_revoked(state.app, revoked)
-    newest = revoking.revoked_ids(state.app.broker)[-_MOST_REVOKED_IN_CELERY:]
-    return {"revoked": newest, "clock": state.app.events.clock.forward()}
 
 
 @inspect_command()

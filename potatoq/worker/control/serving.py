@@ -13,7 +13,7 @@ import msgspec
 from potatoq.app.control.mailbox import Command, Mailbox
 from potatoq.brokers import kind_of
 from potatoq.exceptions import StorageError
-from potatoq.worker.control.orders import learn_revoked
+from potatoq.worker.control import revocations
 from potatoq.worker.control.panel import Panel, nok
 from potatoq.worker.control.pulse import Pulse
 from potatoq.worker.control.state import CommandState
@@ -94,6 +94,6 @@ def _mingle(node: Node, stop: threading.Event) -> None:
             while time.monotonic() < deadline and not stop.is_set():
                 for reply in mailbox.read(inbox.receive(_LONGEST_WAIT)):
                     for answer in filter(None, reply.values()):
-                        learn_revoked(node.app, answer.get("revoked"))
+                        revocations.learn(node.app, answer.get("revoked"))
     except Exception as error:
         logger.warning("Could not ask other workers what is revoked: %r", error)

@@ -1,0 +1,109 @@
+"""The built-in commands about revoked tasks."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from potatoq import platforms, states
+from potatoq.app.control import revoking
+from potatoq.worker.control.panel import Reply, control_command, inspect_command, ok
+from potatoq.worker.control.state import CommandState
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+logger = logging.getLogger("celery.worker.control")
+
+IDS = "[id1 [id2 [... [idN]]]]"
+_MOST_REVOKED_IN_CELERY = 50_000
+
+
+@control_command(variadic="task_id", signature=IDS)
+def revoke(state: CommandState, task_id: Any, terminate: bool = False, signal: Any = None, **_: Any) -> Reply:
+    """Keep tasks from starting."""
+    ids = revoking.task_ids(task_id)
+    revoking.remember(state.app, state.app.broker, ids)
+    running = {request["id"] for request in _running(state)}
+    ended = [each for each in ids if each in running]
+    if terminate:
+        _terminate(state, ended, signal)
+    _mark_waiting_as_revoked(state.app, [each for each in ids if each not in running])
+    if terminate:
+        return ok(f"terminate: {', '.join(ended) or 'tasks unknown'}")
+    logger.info("Tasks flagged as revoked: %s", ", ".join(ids))
+    return ok(f"tasks {set(ids)} flagged as revoked")
+
+
+@control_command(args=[("signal", str)], variadic="task_id", signature=f"<signal> {IDS}")
+def terminate(state: CommandState, signal: Any, task_id: Any, **_: Any) -> Reply:
+    """Revoke tasks, and signal the processes that are running them."""
+    return revoke(state, task_id, terminate=True, signal=signal)
+
+
+@control_command(variadic="headers", signature="[key1=value1 [key2=value2 [... [keyN=valueN]]]]")
+def revoke_by_stamped_headers(
+    state: CommandState, headers: Any, terminate: bool = False, signal: Any = None, **_: Any
+) -> Reply:
+    """Keep tasks that bear any of these stamps from starting."""
+    stamps = revoking.parse_stamps(headers)
+    keys = revoking.stamp_keys(stamps)
+    revoking.remember(state.app, state.app.broker, keys)
+    if not terminate:
+        return ok(f"headers {stamps} flagged as revoked, but not terminated")
+    ended = [
+        request["id"]
+        for request in _running(state)
+        if not set(keys).isdisjoint(revoking.stamp_keys(request.get("stamps") or {}))
+    ]
+    _terminate(state, ended, signal)
+    return ok(f"headers {stamps} {'revoked' if ended else 'were not terminated'}")
+
+
+@inspect_command(alias="dump_revoked")
+def revoked(state: CommandState, **_: Any) -> list[str]:
+    """The ids of revoked tasks."""
+    return revoking.revoked_ids(state.app.broker)
+
+
+@inspect_command(visible=False)
+def hello(state: CommandState, from_node: str, revoked: Any = None, **_: Any) -> dict[str, Any] | None:
+    """Swap revoked ids with a worker that is starting."""
+    if from_node == state.hostname:
+        return None
+    learn(state.app, revoked)
+    newest = revoking.revoked_ids(state.app.broker)[-_MOST_REVOKED_IN_CELERY:]
+    return {"revoked": newest, "clock": state.app.events.clock.forward()}
+
+
+def learn(app: Celery, ids: Iterable[str] | None) -> None:
+    """Take in another worker's revoked ids, without prolonging those that are known."""
+    if ids:
+        known = set(revoking.revoked_ids(app.broker))
+        revoking.remember(app, app.broker, [str(each) for each in ids if each not in known])
+
+
+def _terminate(state: CommandState, ids: list[str], signal: Any) -> None:
+    name = str(signal or "TERM").strip().upper()
+    signum = int(name) if name.isdecimal() else platforms.signals.signum(name)
+    for task_id in ids:
+        logger.info("Terminating %s (%s)", task_id, int(signum))
+    if ids:
+        state.node.tell("terminate", task_ids=ids, signum=int(signum))
+
+
+def _running(state: CommandState) -> list[dict[str, Any]]:
+    return [request for request in state.node.requests() if request["state"] == "active"]
+
+
+def _mark_waiting_as_revoked(app: Celery, ids: Iterable[str]) -> None:
+    """So that whoever waits for one need not wait until its message is reached."""
+    if not app.backend_cls or getattr(app.backend, "reply_to", None):  # rpc:// needs the task's message
+        return
+    try:
+        for task_id in ids:
+            if app.backend.get_task_meta(task_id, cache=False)["status"] in (states.PENDING, states.RETRY):
+                app.backend.mark_as_revoked(task_id, "revoked")
+    except Exception as error:  # the task is still stored as revoked when its turn comes
+        logger.warning("Could not store the state of revoked tasks: %r", error)
