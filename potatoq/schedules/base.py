@@ -7,8 +7,8 @@ from datetime import datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 
 from potatoq._state import get_current_app
-from potatoq.schedules.sources import EPOCH
 from potatoq.schedules.sun import HORIZONS, Sun, load_ephem
+from potatoq.schedules.units import micros_of, moment_of
 from potatoq.utils.time import humanize_seconds, maybe_make_aware, maybe_timedelta, remaining, timezone
 
 
@@ -131,11 +131,10 @@ class solar(BaseSchedule):
         super().__init__(**kwargs)
 
     def remaining_estimate(self, last_run_at: datetime) -> timedelta:
-        last_run_at = self.maybe_make_aware(last_run_at)
-        fire = self._sun.after((last_run_at - EPOCH) // timedelta.resolution)
+        fire = self._sun.after(micros_of(self.maybe_make_aware(last_run_at)))
         if fire is None:
             return timedelta(days=366)
-        return EPOCH + timedelta(microseconds=fire) - self.maybe_make_aware(self.now())
+        return moment_of(fire) - self.maybe_make_aware(self.now())
 
     def is_due(self, last_run_at: datetime) -> schedstate:
         return self._due_by_estimate(last_run_at)

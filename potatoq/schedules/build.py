@@ -144,10 +144,8 @@ def _read_cron(text: object) -> Cron:
     fields = cron_fields(text)
     pattern = parse_cron(" ".join(fields))
     if len(fields) > 5:
-        _warn_of_extra_fields(pattern.text, len(fields))
+        year = " and the seventh as the year" if len(fields) == 7 else ""
+        logger.warning(
+            "cron %r has %d fields: the sixth is read as seconds%s", pattern.text, len(fields), year
+        )
     return pattern
-
-
-def _warn_of_extra_fields(text: str, count: int) -> None:
-    year = " and the seventh as the year" if count == 7 else ""
-    logger.warning("cron %r has %d fields: the sixth is read as seconds%s", text, count, year)

@@ -119,9 +119,8 @@ def _in_hour(minute: str, second: str) -> tuple[int, ...]:
 
 @lru_cache(maxsize=1024)
 def _spell_in_hour(in_hour: tuple[int, ...]) -> tuple[str, str]:
-    return spell_field(MINUTE, {at // 60 for at in in_hour}), spell_field(
-        SECONDS, {at % 60 for at in in_hour}
-    )
+    minutes, seconds = {at // 60 for at in in_hour}, {at % 60 for at in in_hour}
+    return spell_field(MINUTE, minutes), spell_field(SECONDS, seconds)
 
 
 @lru_cache(maxsize=1024)

@@ -96,9 +96,8 @@ def first_day_from(days: Days, day: int) -> int | None:
 def last_day_until(days: Days, day: int) -> int | None:
     end = date_of(day)
     for year in reversed(days.years[: bisect_right(days.years, end.year)]):
-        for month in reversed(
-            days.months[: bisect_right(days.months, end.month) if year == end.year else 12]
-        ):
+        months = days.months[: bisect_right(days.months, end.month)] if year == end.year else days.months
+        for month in reversed(months):
             eve, matches = _in_month(days, year, month)
             if matches and eve + matches[0] <= day:
                 return eve + matches[bisect_right(matches, day - eve) - 1]

@@ -13,8 +13,7 @@ from potatoq.exceptions import ScheduleError
 from potatoq.schedules import cron_fields as fields
 from potatoq.schedules.base import BaseSchedule, schedstate
 from potatoq.schedules.cron import Cron, cron_fields, parse_cron
-from potatoq.schedules.sources import EPOCH
-from potatoq.schedules.units import quoted
+from potatoq.schedules.units import micros_of, moment_of, quoted
 from potatoq.schedules.wallclock import WallClock
 from potatoq.schedules.zones import zone_name
 from potatoq.utils import time
@@ -128,10 +127,10 @@ class crontab(BaseSchedule):
         name = zone_name(tz or self.tz)
         zone = timezone.get_timezone(name)
         last = self.maybe_make_aware(last_run_at).astimezone(zone)
-        micros = self._clock(name).after((last - EPOCH) // timedelta.resolution)
+        micros = self._clock(name).after(micros_of(last))
         if micros is None:
             raise RuntimeError(f"{self!r} has no fire after {last.isoformat()}")
-        fire = (EPOCH + timedelta(microseconds=micros)).astimezone(zone)
+        fire = moment_of(micros).astimezone(zone)
         day = {} if fire.date() == last.date() else {"year": fire.year, "month": fire.month, "day": fire.day}
         jump = ffwd(**day, hour=fire.hour, minute=fire.minute, second=0, microsecond=0)
         # A jump cannot say which pass of a repeated hour it means: it inherits that from where it starts.

@@ -162,9 +162,8 @@ def _allowed_days(days: DayFilter, first: int, last: int, step: int = 1) -> Iter
     for year in range(date_of(first).year, date_of(last).year + 1)[::step]:
         new_year = day_number(year, 1, 1)
         offsets = _days_of_year(days, _year_like(year))
-        for offset in offsets[
-            bisect_left(offsets, first - new_year) : bisect_right(offsets, last - new_year)
-        ][::step]:
+        start, stop = bisect_left(offsets, first - new_year), bisect_right(offsets, last - new_year)
+        for offset in offsets[start:stop][::step]:
             yield new_year + offset
 
 

@@ -14,8 +14,7 @@ from dateutil import rrule
 
 from potatoq.exceptions import ScheduleError
 from potatoq.schedules.recurrence import LAST_DAY, PERIOD_NAMES, SHORT_PERIODS, DayFilter, Recurrence
-from potatoq.schedules.sources import EPOCH
-from potatoq.schedules.units import DAY_SECONDS, FIRST_YEAR, LAST_YEAR, date_of, quoted
+from potatoq.schedules.units import DAY_SECONDS, EPOCH, FIRST_YEAR, LAST_YEAR, date_of, moment_of, quoted
 from potatoq.schedules.values import read_instant
 from potatoq.schedules.zones import load_zone, zone_name
 
@@ -65,7 +64,7 @@ def read_recurrence(rule: object, zone: str, start: int | None) -> tuple[Recurre
         zone = lines.start.zone or zone
         first = _local(lines.start, zone)
     elif start is not None:
-        first = _stamp(EPOCH + timedelta(microseconds=start), load_zone(zone))
+        first = _stamp(moment_of(start), load_zone(zone))
     elif "COUNT" in lines.parts:
         raise ScheduleError("rrule COUNT needs a DTSTART or a start to count from")
     else:

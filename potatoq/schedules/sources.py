@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from potatoq.schedules.units import long_duration, short_duration
+from potatoq.schedules.units import long_duration, moment_of, short_duration
 from potatoq.schedules.zones import load_zone
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def local_text(micros: int, zone: str) -> str:
-    return (EPOCH + timedelta(microseconds=micros)).astimezone(load_zone(zone)).isoformat()
+    return moment_of(micros).astimezone(load_zone(zone)).isoformat()
 
 
 class Source(ABC):

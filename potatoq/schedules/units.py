@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import reprlib
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 
 SECOND = 1_000_000
 DAY_SECONDS = 86_400
-EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH_ORDINAL = EPOCH.toordinal()
 
 # Calendars are searched between these years, so that every search ends.
 FIRST_YEAR = 1900
@@ -17,6 +18,14 @@ _UNITS = (("d", "day", DAY_SECONDS), ("h", "hour", 3600), ("m", "minute", 60))
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 80
+
+
+def micros_of(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta.resolution
+
+
+def moment_of(micros: int) -> datetime:
+    return EPOCH + timedelta(microseconds=micros)
 
 
 def day_number(year: int, month: int, day: int) -> int:

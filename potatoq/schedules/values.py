@@ -6,16 +6,15 @@ from datetime import UTC, date, datetime, time, timedelta
 from numbers import Real
 
 from potatoq.exceptions import ScheduleError
-from potatoq.schedules.sources import EPOCH
-from potatoq.schedules.units import quoted
+from potatoq.schedules.units import EPOCH, micros_of, quoted
 from potatoq.schedules.zones import load_zone
 
 SHORTEST_INTERVAL = 1000
 LONGEST_DURATION = timedelta(days=36_600) // timedelta.resolution
 
 # A day inside the range of `datetime`, so that any zone can show them.
-EARLIEST = (datetime(1, 1, 2, tzinfo=UTC) - EPOCH) // timedelta.resolution
-LATEST = (datetime(9999, 12, 31, tzinfo=UTC) - EPOCH) // timedelta.resolution
+EARLIEST = micros_of(datetime(1, 1, 2, tzinfo=UTC))
+LATEST = micros_of(datetime(9999, 12, 31, tzinfo=UTC))
 
 
 def read_duration(field: str, value: object) -> int:
@@ -51,7 +50,7 @@ def read_instant(field: str, value: object, zone: str, *, end_of_day: bool = Fal
         moment = datetime.combine(moment, time.max.replace(fold=1) if end_of_day else time.min)
     if moment.utcoffset() is None:
         moment = moment.replace(tzinfo=load_zone(zone))
-    return min(max((moment - EPOCH) // timedelta.resolution, EARLIEST), LATEST)
+    return min(max(micros_of(moment), EARLIEST), LATEST)
 
 
 def _moment(value: object) -> date | None:
