@@ -19,7 +19,7 @@ from potatoq.scheduler import state as states
 from potatoq.scheduler.claims import NO_STORE
 from potatoq.scheduler.records import Update
 from potatoq.scheduler.state import State
-from potatoq.scheduler.status import Listing, Run, Status, listing_of, status_of, utc
+from potatoq.scheduler.status import Listing, Run, Status, listing_of, run_of, status_of, utc
 from potatoq.scheduler.survey import Survey
 from potatoq.schedules import zone_name
 from potatoq.schedules.units import SECOND
@@ -78,10 +78,7 @@ class Schedules:
         """Newest first. RabbitMQ keeps none."""
         with self._refreshed() as survey:
             notes = survey.claims.store.history(survey.find(name), limit)
-        return [
-            Run(history.task_id(note), utc(line.fire), *history.details(line))
-            for note, line in history.read(notes)
-        ]
+        return [run_of(note, line) for note, line in history.read(notes)]
 
     def last_runs(self) -> dict[str, datetime]:
         """The fire time last sent for each entry that has had one."""
@@ -223,12 +220,10 @@ class Schedules:
     def _discard_damage(self, survey: Survey, key: str) -> bool:
         if key not in survey.mirror.unreadable:
             return False
-        fresh = (
-            None
-            if survey.entry(key, None) is None
-            else states.evolve(survey.first_state(key), cursor=survey.now)
-        )
-        records.put(survey.claims.store, key, None if fresh is None else states.encode(fresh))
+        fresh = None
+        if survey.entry(key, None) is not None:
+            fresh = states.encode(states.evolve(survey.first_state(key), cursor=survey.now))
+        records.put(survey.claims.store, key, fresh)
         return True
 
     def _request(self, survey: Survey, name: str, times: Sequence[float]) -> builtins.list[AsyncResult]:

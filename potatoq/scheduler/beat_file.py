@@ -11,6 +11,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from potatoq.exceptions import ScheduleError
+from potatoq.utils.instants import aware
 
 _SUFFIXES = (".db", ".dat", ".dir", ".bak")
 
@@ -67,10 +68,7 @@ def last_runs(path: str | os.PathLike[str]) -> dict[str, tuple[str, datetime]]:
         with dbm.open(stem if suffix in _SUFFIXES and not dbm.whichdb(path) else path, "r") as file:
             entries = _Reader(io.BytesIO(file[b"entries"])).load()
         runs = {name: entry.arguments[1:3] for name, entry in entries.items()}
-        return {
-            name: (task, last if last.tzinfo else last.replace(tzinfo=UTC))
-            for name, (task, last) in runs.items()
-        }
+        return {name: (task, aware(last)) for name, (task, last) in runs.items()}
     except Exception as error:  # a damaged pickle can raise anything
         raise ScheduleError(
             f"{path} cannot be read as Celery beat's schedule file: {error!r}. Stop beat first, and run this "

@@ -11,12 +11,13 @@ from potatoq.scheduler.decision import Decision
 from potatoq.scheduler.state import FORMAT
 
 REASON_LIMIT = 500
+_SKIP = "skip:"  # starts the id of a line that has no task
 
 
 class Line(msgspec.Struct, omit_defaults=True, gc=False):
     format: int
     fire: float
-    outcome: str  # SENT, SKIPPED, UNCERTAIN, or the state in which the run ended
+    outcome: str  # SENT, STARTED, SKIPPED, DROPPED, UNCERTAIN, or the state in which the run ended
     duration: float | None = None
     reason: str | None = None
     worker: str | None = None
@@ -33,15 +34,10 @@ def note(key: str, run_id: str, at: float, line: Line) -> Note:
 
 def notes_of(key: str, decision: Decision, now: float) -> list[Note]:
     """Dated by when they happened, not by their fire, so that a backfill's lines do not expire at once."""
-    notes = [
-        note(
-            key,
-            f"skip:{skip.fire}",
-            now,
-            Line(FORMAT, skip.fire, "SKIPPED", None, skip.reason, None, skip.count),
-        )
-        for skip in decision.skips
-    ]
+    notes = []
+    for skip in decision.skips:
+        line = Line(FORMAT, skip.fire, "SKIPPED", reason=skip.reason, count=skip.count)
+        notes.append(note(key, f"{_SKIP}{skip.fire}", now, line))
     notes += [note(key, send.id, now, Line(FORMAT, send.fire, "SENT")) for send in decision.sends]
     return notes
 
@@ -62,8 +58,4 @@ def read(notes: Iterable[Note]) -> Iterator[tuple[Note, Line]]:
 
 
 def task_id(note: Note) -> str | None:
-    return None if note.id.startswith("skip:") else note.id
-
-
-def details(line: Line) -> tuple[str, float | None, str | None, str | None, int]:
-    return line.outcome, line.duration, line.reason, line.worker, line.count
+    return None if note.id.startswith(_SKIP) else note.id

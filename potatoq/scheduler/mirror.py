@@ -92,9 +92,8 @@ class Mirror:
             self.unreadable[key] = str(error)
             return
         if known is not None and known.cursor is not None and state.cursor is not None:
-            state.cursor = max(
-                state.cursor, known.cursor
-            )  # a replica that takes over may lack the last commits
+            # A replica that takes over may lack the last commits.
+            state.cursor = max(state.cursor, known.cursor)
 
     def forget(self, key: str) -> None:
         self.states.pop(key, None)
@@ -115,7 +114,8 @@ class Mirror:
         if is_new and (view.generation != self.generation or self._is_set_back(view)):
             self.lost_at = view.now
             return True
-        self._intact_at = self._intact_at if self.lost_at is not None else view.now
+        if self.lost_at is None:
+            self._intact_at = view.now
         return False
 
     def _is_set_back(self, view: View) -> bool:

@@ -9,7 +9,18 @@ from potatoq.scheduler.state import State
 
 MOST_CLOCK_ERROR = 5.0
 LONGEST_WAIT = 60.0
+ALREADY_SENT = "a Celery beat sent a run that was already sent"
 STANDS_DOWN = "stands down: a Celery beat is still sending it. Stop that beat, and the workers take over."
+
+
+def clock_allowance(period: float | None) -> float:
+    """By how much beat's clock may be ahead of ours."""
+    return min(MOST_CLOCK_ERROR, (period or LONGEST_WAIT) / 4)
+
+
+def patience(period: float | None) -> float:
+    """How long a due run waits for beat to send it."""
+    return min(LONGEST_WAIT, max((period or LONGEST_WAIT) / 2, 2.0))
 
 
 def _period(entry: Entry, at: float) -> float:
@@ -19,10 +30,10 @@ def _period(entry: Entry, at: float) -> float:
 
 
 def _covered_until(entry: Entry, seen: float) -> float:
-    """A message seen at this time stands for our fires up to here. Beat's clock may be a little ahead."""
+    """A message seen at this time stands for our fires up to here."""
     period = _period(entry, seen)
     # Beat counts an interval from whenever it started, so its run stands for our nearest.
-    return seen + (period / 2 if entry.is_interval else min(MOST_CLOCK_ERROR, period / 4))
+    return seen + (period / 2 if entry.is_interval else clock_allowance(period))
 
 
 def repeats_our_run(entry: Entry, state: State, now: float) -> bool:
@@ -37,7 +48,7 @@ def gives_up_at(entry: Entry, seen: float) -> float:
     """When beat has clearly missed its next fire."""
     period = _period(entry, seen)
     expected = seen + period if entry.is_interval else entry.timetable.next_after(_covered_until(entry, seen))
-    return (expected or seen) + min(LONGEST_WAIT, max(period / 2, 2.0))
+    return (expected or seen) + patience(period)
 
 
 def stand_down(entry: Entry, state: State, due: Sequence[float], now: float) -> list[float]:

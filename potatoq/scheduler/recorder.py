@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +14,7 @@ from potatoq.brokers.ports.schedules import MAX_CHANGES, Change, Note, ScheduleS
 from potatoq.exceptions import StorageError
 from potatoq.scheduler import state as states
 from potatoq.scheduler.claims import Claims
-from potatoq.scheduler.records import MOST_TRIES
+from potatoq.scheduler.records import KEEPS_CHANGING, MOST_TRIES
 from potatoq.scheduler.state import State
 
 if TYPE_CHECKING:
@@ -69,18 +69,14 @@ class Recorder:
         with self._store_lock:
             while self._waiting:
                 batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), MAX_CHANGES))]
-                grouped: defaultdict[str, defaultdict[str, list[Report]]] = defaultdict(
-                    lambda: defaultdict(list)
-                )
+                grouped: dict[str, dict[str, list[Report]]] = {}  # by namespace, then by key
                 for report in batch:
-                    grouped[report.namespace][report.note.entry].append(report)
+                    grouped.setdefault(report.namespace, {}).setdefault(report.note.entry, []).append(report)
                 try:
                     for namespace, by_key in grouped.items():
                         _write(self.claims(namespace).store, by_key)
                 except StorageError:
-                    left = [
-                        each for by_key in grouped.values() for reports in by_key.values() for each in reports
-                    ]
+                    left = [each for each in batch if each.note.entry in grouped[each.namespace]]
                     self._waiting.extendleft(reversed(left))
                     raise
 
@@ -132,4 +128,4 @@ def _write(store: ScheduleStore, by_key: dict[str, list[Report]]) -> None:
             del by_key[key]
         if not by_key:
             return
-    raise StorageError("a periodic entry's state keeps changing")
+    raise StorageError(KEEPS_CHANGING)

@@ -12,6 +12,7 @@ from potatoq.scheduler import state as states
 from potatoq.scheduler.state import State
 
 MOST_TRIES = 100
+KEEPS_CHANGING = "a periodic entry's state keeps changing"
 
 
 class Update(NamedTuple):
@@ -39,7 +40,7 @@ def update(store: ScheduleStore, key: str, revise: Callable[[State | None], Upda
             return revised.state
         if store.commit([Change(key, revision, value, revised.send, revised.notes)])[0] is not None:
             return revised.state
-    raise StorageError("a periodic entry's state keeps changing")
+    raise StorageError(KEEPS_CHANGING)
 
 
 def put(store: ScheduleStore, key: str, value: bytes | None) -> None:
@@ -48,4 +49,4 @@ def put(store: ScheduleStore, key: str, value: bytes | None) -> None:
         revision = next((record.revision for record in store.read([key])), 0)
         if store.commit([Change(key, revision, value)])[0] is not None:
             return
-    raise StorageError("a periodic entry's state keeps changing")
+    raise StorageError(KEEPS_CHANGING)

@@ -6,9 +6,9 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from potatoq.app.entries import calls, collect
 from potatoq.app.entries.model import Entry, key_of
@@ -21,6 +21,7 @@ from potatoq.scheduler.recorder import Recorder, Report
 from potatoq.scheduler.records import Update
 from potatoq.scheduler.state import FORMAT, Active, State, Unreadable
 from potatoq.states import RETRY
+from potatoq.utils.instants import aware
 from potatoq.utils.nodenames import gethostname
 from potatoq.utils.saferepr import saferepr
 
@@ -32,7 +33,6 @@ logger = logging.getLogger("celery.beat")
 
 EXPIRED = "it was still waiting when the entry's next fire time came"
 REPLACED = "it was taken for lost, and a later run of the entry is under way"
-ALREADY_SENT = "a Celery beat sent a run that was already sent"
 
 
 class Runs:
@@ -119,22 +119,23 @@ class Runs:
             with self._recorder.store(claims.namespace) as store:
                 return custom.admit_beat_run(self._app, store, request, now)
         repeats = [self._stand_down(request, entry, now) for entry in entries]
-        return ALREADY_SENT if all(repeats) else None
+        return old_beat.ALREADY_SENT if all(repeats) else None
 
     def _stand_down(self, request: Context, entry: Entry, now: float) -> bool:
         """Says whether we have sent this run ourselves."""
-        before: list[Any] = [None, False]
+        is_news = is_repeat = False
 
         def notice(state: State | None) -> Update | None:
+            nonlocal is_news, is_repeat
             if state is None:
                 return None
-            before[:] = state.beat_seen, old_beat.repeats_our_run(entry, state, now)
+            is_news, is_repeat = state.beat_seen is None, old_beat.repeats_our_run(entry, state, now)
             state.beat_seen = now
             return Update(state)
 
-        if self._update(request, entry.key, notice) is not None and before[0] is None:
+        if self._update(request, entry.key, notice) is not None and is_news:
             logger.error("Entry %r %s", entry.name, old_beat.STANDS_DOWN)
-        return bool(before[1])
+        return is_repeat
 
     def _entries_of(self, task: str) -> list[Entry]:
         if self._by_task is None:
@@ -180,12 +181,12 @@ def _key(request: Context) -> str | None:
 
 def _instant(text: object) -> float | None:
     try:
-        return datetime.fromisoformat(str(text)).timestamp()
+        return aware(str(text)).timestamp()
     except (ValueError, OverflowError):
         return None
 
 
 def _retry_time(when: object, now: float) -> float:
     if isinstance(when, datetime):
-        return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+        return aware(when).timestamp()
     return now + when if isinstance(when, int | float) else now

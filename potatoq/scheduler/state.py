@@ -38,7 +38,7 @@ class Pause(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class State(msgspec.Struct, omit_defaults=True, gc=False):
-    """Change it with `evolve`: the mirror shares these objects."""
+    """Copy one that came from the mirror before you change it, as `evolve` does."""
 
     format: int
     name: str

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from potatoq.app.entries.edits import DERIVED
 from potatoq.app.entries.model import Entry
-from potatoq.scheduler import fires, messages, old_beat
+from potatoq.brokers.ports.schedules import Note
+from potatoq.scheduler import fires, history, messages, old_beat
 from potatoq.scheduler import state as states
 from potatoq.scheduler.decision import standing
 from potatoq.scheduler.state import State
@@ -32,9 +33,7 @@ class Status:
     source: Literal["code", "added"] = "code"
     edited: list[str] = field(default_factory=list)  # what an operator has laid over the code
     changed_by: str | None = None
-    disagreement: list[str] = field(
-        default_factory=list
-    )  # the schedules of definitions that are not in force
+    disagreement: list[str] = field(default_factory=list)  # the schedules of definitions not in force
     problem: str | None = None  # why it is invalid, as it is in force or as this app declares it
     overdue: bool = False
     lag: float = 0.0  # seconds for which its oldest unsent fire has been due
@@ -69,12 +68,8 @@ class Status:
 
     def as_json(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "timetable"}
-        fields.update(
-            (name, fields[name].isoformat())
-            for name, value in list(fields.items())
-            if isinstance(value, datetime)
-        )
-        return fields | {"next": [each.isoformat() for each in self.next]}
+        times = {name: value.isoformat() for name, value in fields.items() if isinstance(value, datetime)}
+        return fields | times | {"next": [each.isoformat() for each in self.next]}
 
 
 @dataclass(slots=True)
@@ -117,6 +112,11 @@ def utc(instant: float) -> datetime:
     return datetime.fromtimestamp(instant, UTC)
 
 
+def run_of(note: Note, line: history.Line) -> Run:
+    details = line.outcome, line.duration, line.reason, line.worker, line.count
+    return Run(history.task_id(note), utc(line.fire), *details)
+
+
 def status_of(survey: Survey, key: str, count: int, after: float) -> Status:
     stored = survey.mirror.states.get(key)
     entry = survey.entry(key, stored)
@@ -129,7 +129,6 @@ def status_of(survey: Survey, key: str, count: int, after: float) -> Status:
     facts = survey.facts(entry)
     state = standing(entry, stored or states.blank(entry.name, entry.task), facts).state
     status = Status(entry.name, entry.task, entry.text, owner=entry.owner, description=entry.description)
-    status.timezone = zone_name(survey.app.timezone)
     status.run_as = messages.identity_of(survey.app, entry)
     status.problem = entry.problem or facts.problem or _own_problem(survey, key, stored)
     if state.added is None:
@@ -138,7 +137,7 @@ def status_of(survey: Survey, key: str, count: int, after: float) -> Status:
     _with_state(status, state)
     if entry.problem is None and entry.timing:
         status.timetable = entry.timetable
-        status.timezone = status.timetable.zone
+    status.timezone = zone_name(survey.app.timezone) if status.timetable is None else status.timetable.zone
     if status.state == "active":
         _add_times(status, survey, entry, state, count, after)
     return status

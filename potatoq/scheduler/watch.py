@@ -63,8 +63,8 @@ class Watch:
 
     def _patience_with_worker(self, run: Active) -> float:
         conf = self._app.conf
-        # On such a transport each host has its own registry, which says nothing about the others' workers.
-        is_local = kind_of(self._app.broker_url()) == "kombu" and not conf.broker_transport_options.get(
-            "state_url"
-        )
-        return LONGEST_QUEUED if is_local and run.host != gethostname() else float(conf.worker_lost_after) / 3
+        # On kombu's transports each host has its own registry, which says nothing about the others' workers.
+        shares_state = conf.broker_transport_options.get("state_url")
+        if kind_of(self._app.broker_url()) == "kombu" and not shares_state and run.host != gethostname():
+            return LONGEST_QUEUED
+        return float(conf.worker_lost_after) / 3

@@ -9,24 +9,12 @@ from potatoq.app.entries.model import key_of
 from potatoq.beat import logger
 from potatoq.brokers.ports.schedules import Change, ScheduleStore
 from potatoq.scheduler.custom import records
-from potatoq.scheduler.old_beat import LONGEST_WAIT, MOST_CLOCK_ERROR
-from potatoq.scheduler.state import State
+from potatoq.scheduler.old_beat import ALREADY_SENT
 from potatoq.schedules import is_predictable
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
     from potatoq.app.context import Context
-
-
-def covered_until(state: State) -> float:
-    """Beat's clock may be a little ahead of ours."""
-    assert state.beat_seen is not None
-    return state.beat_seen + min(MOST_CLOCK_ERROR, (state.period or LONGEST_WAIT) / 4)
-
-
-def patience(period: float | None) -> float:
-    """How long a due run waits for beat to send it."""
-    return min(LONGEST_WAIT, max((period or LONGEST_WAIT) / 2, 2.0))
 
 
 def admit_beat_run(app: Celery, store: ScheduleStore, request: Context, now: float) -> str | None:
@@ -37,24 +25,22 @@ def admit_beat_run(app: Celery, store: ScheduleStore, request: Context, now: flo
         state, revision = records.read(store, name, request.task)
         if state.pause or state.archived:
             return None
-        if store.commit([Change(key_of(name, request.task), revision, records.encode(state, beat_seen=now))])[
-            0
-        ]:
+        noted = Change(key_of(name, request.task), revision, records.encode(state, beat_seen=now))
+        if store.commit([noted])[0] is not None:
             break
     if state.beat_seen is not None:
         return None
     logger.warning("A Celery beat is still sending entry %r. potatoq stands down until it is stopped.", name)
     if state.last_sent is not None and now - state.last_sent < (state.period or 0) / 2:
-        return "potatoq has already sent this run"
+        return ALREADY_SENT
     return None
 
 
 def _entry_name(app: Celery, request: Context) -> str | None:
     is_custom = custom_scheduler(app) is not None
-    if is_custom and isinstance(
-        name := request.get("periodic_task_name"), str
-    ):  # django-celery-beat's header
-        return name
+    named = request.get("periodic_task_name")  # django-celery-beat's header
+    if is_custom and isinstance(named, str):
+        return named
     for name, row in (app.conf.beat_schedule or {}).items():
         if _is_call_of(row, request) and (is_custom or not is_predictable(row.get("schedule"))):
             return str(name)

@@ -18,12 +18,13 @@ from potatoq.beat import logger
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.brokers.ports.schedules import Change
 from potatoq.exceptions import StorageError
-from potatoq.scheduler import history, messages
+from potatoq.scheduler import history, messages, old_beat
 from potatoq.scheduler.claims import Claims
-from potatoq.scheduler.custom import celery_beat, records
+from potatoq.scheduler.custom import records
 from potatoq.scheduler.state import FORMAT, State, task_key
 from potatoq.schedules import schedstate
 from potatoq.utils import uuid
+from potatoq.utils.instants import aware
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
@@ -77,10 +78,10 @@ class Fence:
         state, _ = self._read(entry)
         if state.beat_seen is None:
             return schedstate(True, wait)
-        if _learn_of_run(entry, celery_beat.covered_until(state)):
+        if _learn_of_run(entry, state.beat_seen + old_beat.clock_allowance(state.period)):
             self._held_since.pop(entry.name, None)
             return self._is_due(ask, entry)
-        if time.time() - self._held_since.setdefault(entry.name, time.time()) < celery_beat.patience(wait):
+        if time.time() - self._held_since.setdefault(entry.name, time.time()) < old_beat.patience(wait):
             return schedstate(False, RETRY_SECONDS * 2)
         logger.warning("Celery beat has stopped sending entry %r, so potatoq sends it again.", entry.name)
         del self._held_since[entry.name]
@@ -138,11 +139,10 @@ class Fence:
         period: float | None,
     ) -> None:
         key, claim, seen = key_of(entry.name, entry.task), uuid(), (state.last_sent, state.beat_seen)
-        ours = messages.headers_of(
-            self._app, Entry(entry.name, entry.task, key), fire, self._claims.namespace
-        )
+        plain = Entry(entry.name, entry.task, key)
+        headers = messages.headers_of(self._app, plain, fire, self._claims.namespace)
         for each in outgoing:
-            each.message.headers.update(ours)
+            each.message.headers.update(headers)
         ids = {each.message.properties["correlation_id"] for each in outgoing}
         notes = [history.note(key, id, fire, history.Line(FORMAT, fire, "SENT")) for id in ids]
         # A conflict may be our own commit, whose reply was lost, or a change that is not about runs.
@@ -176,7 +176,7 @@ class Fence:
 
 def _last_run_of(entry: Any) -> float:
     last: datetime | None = entry.last_run_at
-    return 0.0 if last is None else (last if last.tzinfo else last.replace(tzinfo=UTC)).timestamp()
+    return 0.0 if last is None else aware(last).timestamp()
 
 
 def _set_last_run(entry: Any, at: float) -> None:
