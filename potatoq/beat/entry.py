@@ -1,3 +1,5 @@
+"""An entry as a custom scheduler holds it."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,3 +1,5 @@
+"""The base classes of custom schedulers, with the methods that add-ons override."""
+
 from __future__ import annotations
 
 import heapq

@@ -1,7 +1,8 @@
+"""Loading a scheduler class, and scheduling from Python."""
+
 from __future__ import annotations
 
 import threading
-from importlib.metadata import entry_points
 from typing import Any
 
 from potatoq.beat.scheduler import PersistentScheduler
@@ -14,6 +15,8 @@ def scheduler_class(chosen: Any) -> Any:
     """From a class, its dotted name, or the short name that a package gives it, such as "django"."""
     if not isinstance(chosen, str):
         return chosen
+    from importlib.metadata import entry_points  # 2 MB that most workers never need
+
     aliases = {point.name: point.value for point in entry_points(group="celery.beat_schedulers")}
     try:
         return symbol_by_name(chosen, aliases, imp=import_from_cwd)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from potatoq.app import Celery
 
 SCHEME = "django://"
+# Of a database's OPTIONS, those that Django takes for itself and libpq would refuse.
 _DJANGOS_OPTIONS = {
     "assume_role",
     "context",
@@ -21,8 +22,8 @@ _DJANGOS_OPTIONS = {
     "isolation_level",
     "pool",
     "prepare_threshold",
+    "server_side_binding",
 }
-_DJANGOS_OPTIONS |= {"server_side_binding"}
 
 _followers: weakref.WeakKeyDictionary[Celery, dict[str, str]] = weakref.WeakKeyDictionary()
 

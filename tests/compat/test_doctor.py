@@ -143,3 +143,10 @@ def test_reading_a_beat_file_runs_nothing_in_it(tmp_path):
     assert not (tmp_path / "made").exists()
     with pytest.raises(ScheduleError, match="no schedule file"):
         last_runs(tmp_path / "absent")
+
+
+def test_entries_of_any_form_need_a_store_on_other_transports(make_project, tmp_path):
+    folders = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), str(tmp_path))
+    source = "app.periodic('tick', every=5)(lambda: None)"
+    project = make_project("filesystem://", source, backend="disabled", broker_transport_options=folders)
+    assert [(level, subject) for level, subject, _ in findings_of(project)] == [("warning", "broker_url")]

@@ -12,7 +12,7 @@ from typing import Any
 from kombu.common import maybe_declare
 
 from potatoq.brokers.kombu import held
-from potatoq.brokers.kombu.transport import Line, Transport, entity_of, message_of
+from potatoq.brokers.kombu.transport import Line, Transport, message_of
 from potatoq.brokers.ports import Broker
 from potatoq.brokers.ports.queues import Delivery, Holder, Outgoing, QueueSpec, Requeue, Settlement
 from potatoq.exceptions import StorageError
@@ -44,7 +44,7 @@ class KombuConsumer:
         return self._copies.revocation_mark
 
     def set_queues(self, queues: Sequence[QueueSpec]) -> None:
-        self._queues = deque(entity_of(queue) for queue in queues)
+        self._queues = deque(queue.as_kombu() for queue in queues)
         self._look_at = 0.0
 
     def acknowledge(self, delivery: Delivery) -> None:

@@ -12,7 +12,7 @@ import kombu
 from kombu.common import Broadcast
 
 from potatoq.brokers.ports import BrokerConfig
-from potatoq.brokers.ports.queues import Outgoing, QueueSpec
+from potatoq.brokers.ports.queues import Outgoing
 from potatoq.exceptions import ImproperlyConfigured, StorageError
 from potatoq.protocol.envelope import Message
 from potatoq.utils.urls import redact
@@ -24,13 +24,6 @@ _REDELIVERING = (
 )
 _KOMBUS_OWN = ("delivery_info", "delivery_tag", "body_encoding")
 _SECRET_WORDS = ("pass", "secret", "token", "key", "credential")
-
-
-def entity_of(queue: QueueSpec) -> Any:
-    if queue.entity is not None:
-        return queue.entity
-    exchange = kombu.Exchange(queue.exchange, queue.exchange_type)
-    return kombu.Queue(queue.name, exchange, queue.routing_key, queue_arguments=dict(queue.arguments) or None)
 
 
 def message_of(fetched: Any) -> Message:
@@ -116,14 +109,13 @@ class Transport:
     def send(self, messages: Sequence[Outgoing]) -> None:
         for outgoing in messages:
             route = outgoing.message.properties.get("delivery_info") or {}
-            queue = entity_of(outgoing.queue)
+            queue = outgoing.queue.as_kombu()
             exchange = route.get("exchange") or ""
-            key = route.get("routing_key") or "" if exchange else queue.name
-            self.publish(
-                outgoing.message, exchange, key, queue.exchange if isinstance(queue, Broadcast) else queue
-            )
+            key = (route.get("routing_key") or "") if exchange else queue.name
+            to_declare = queue.exchange if isinstance(queue, Broadcast) else queue
+            self.publish(outgoing.message, exchange, key, to_declare)
 
-    def publish(self, message: Message, exchange: str, key: str, target: Any = None) -> None:
+    def publish(self, message: Message, exchange: str, key: str, to_declare: Any = None) -> None:
         properties = {name: value for name, value in message.properties.items() if name not in _KOMBUS_OWN}
         if (expiration := properties.pop("expiration", None)) is not None:
             properties["expiration"] = float(expiration) / 1000
@@ -135,7 +127,7 @@ class Transport:
                 content_type=message.content_type or "application/data",
                 content_encoding=message.content_encoding,
                 headers=dict(message.headers),
-                declare=[target] if target is not None else [],
+                declare=[] if to_declare is None else [to_declare],
                 **properties,
             )
 

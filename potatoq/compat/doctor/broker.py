@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from potatoq.app.entries import collect
 from potatoq.app.outbox import NO_BROKER_HINT
 from potatoq.brokers import kind_of
 from potatoq.compat.doctor.finding import Finding
@@ -75,7 +76,7 @@ def _memory(app: Celery) -> Iterator[Finding]:
 
 
 def _kombu(app: Celery) -> Iterator[Finding]:
-    if app.conf.beat_schedule and not app.conf.beat_store_url:
+    if collect.count(app) and not app.conf.beat_store_url:
         message, _, advice = NO_STORE.partition(". ")
         yield Finding("warning", "broker_url", f"{message}.", advice)
 

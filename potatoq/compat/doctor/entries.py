@@ -38,7 +38,7 @@ def examine(app: Celery) -> Iterator[Finding]:
         elif entry.unpredictable:
             advice = "Nothing: one elected worker asks it, as beat does."
             yield Finding("note", subject, "It has its own is_due, so its times cannot be listed.", advice)
-        elif row := app.conf.beat_schedule.get(entry.name):
+        elif row := (app.conf.beat_schedule or {}).get(entry.name):
             expiring += "expires" not in declared.calls[key].options
             yield from _interval(entry) if entry.is_interval else _clock_change(entry, row.get("schedule"))
     if expiring:

@@ -15,7 +15,7 @@ from potatoq.exceptions import MessageError, QueueNotFound
 from potatoq.protocol import serializers
 from potatoq.protocol.envelope import Message, unpack
 from potatoq.utils import uuid
-from potatoq.utils.text import str_to_list
+from potatoq.utils.text import listed
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -100,7 +100,7 @@ def start_filter(
     broker, state = app.broker_of(conn), state or State()
     names = consume_from or renaming(queues) or dict.fromkeys([*app.amqp.queues, *broker.queues.names()])
     specs = [spec_of(app, each) for each in names]
-    wanted = set(str_to_list(tasks or ()))
+    wanted = set(listed(tasks))
     broker.queues.unpark()
     for spec in specs:
         state.total_apx += broker.queues.depth(spec.name).ready
@@ -125,7 +125,7 @@ def renaming(queues: Any) -> dict[str, str]:
     """From a mapping, or from names such as "a,old:new"."""
     if isinstance(queues, dict):
         return queues
-    pairs = (each.strip().partition(":") for each in str_to_list(queues or ()))
+    pairs = (each.partition(":") for each in listed(queues))
     return {old: new or old for old, _, new in pairs if old}
 
 
