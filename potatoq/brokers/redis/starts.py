@@ -4,6 +4,7 @@ The record is a key's expiry time, because a full Redis refuses SET but not EXPI
 the refusal. The connection also subscribes to a channel, so that others can tell once it has ended, and with
 that that every write has been read. The record is trusted only within one epoch of the server: a restart or a
 failover may have lost the last writes, and a server that cannot save or replicate refuses even EXPIREAT.
+None is kept through a proxy, which can end the connection with writes undelivered.
 """
 
 from __future__ import annotations
@@ -68,7 +69,7 @@ class StartRecord:
         try:
             self._prepare(link)
         except StorageRefused:
-            # An ACL or a proxy forbids one of the commands. With no record, nobody trusts one.
+            # There is a proxy, or an ACL forbids one of the commands. With no record, nobody trusts one.
             link.close()
             server.redis.call("DEL", server.options.own_key(f"started:{self._holder_id}"))
             self._refused = True
@@ -80,7 +81,9 @@ class StartRecord:
 
     def _prepare(self, link: Link) -> None:
         server = self._server
-        epoch = _epoch(*link.pipeline(_ASK_EPOCH))
+        about_client, *about_epoch = link.pipeline([("CLIENT", "INFO"), *_ASK_EPOCH])
+        _refuse_a_proxy(link, about_client)
+        epoch = _epoch(*about_epoch)
         link.pipeline(
             [("HELLO", 3), ("CLIENT", "REPLY", "ON"), ("SUBSCRIBE", _channel(server, self._holder_id))]
         )
@@ -109,6 +112,14 @@ def is_complete(ended: bytes | None, written_on: bytes | None, silent_for: float
 
 def _channel(server: Server, holder_id: str) -> str:
     return server.options.own_key(f"alive:{holder_id}")
+
+
+def _refuse_a_proxy(link: Link, about_client: bytes) -> None:
+    """The server then sees another port than ours. Address translation mostly keeps it."""
+    if link.socket.family != socket.AF_UNIX:
+        seen = re.search(rb" addr=\S+:(\d+) ", about_client)
+        if not seen or int(seen[1]) != link.socket.getsockname()[1]:
+            raise StorageRefused("The connection goes through a proxy")
 
 
 def _epoch(about_server: bytes, about_commands: bytes) -> bytes:

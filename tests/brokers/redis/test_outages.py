@@ -41,6 +41,18 @@ def test_a_record_of_starts_is_not_trusted_across_a_restart(redis_server):
     assert wait_until(lambda: broker.holdings.of("holder").started) == second.seq
 
 
+def test_a_start_that_a_proxy_dropped_is_not_taken_for_no_start(redis_server, proxy_to):
+    broker, proxy = connect(redis_server.url), proxy_to(redis_server.url)
+    send(broker, "a")
+    consumer = consume(connect(proxy.url))
+    (delivery,) = consumer.exchange(Settlement(), 1)
+    proxy.stall()
+    consumer.note_start(delivery.seq)
+    proxy.drop()
+    wait_until(lambda: not redis_server.client.pubsub_channels())
+    assert broker.holdings.of("holder").started is None
+
+
 def test_a_server_that_lost_its_last_writes_strands_nothing_with_a_live_consumer(start_redis):
     server = start_redis()
     broker = connect(server.url)
