@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 from potatoq import states
 from potatoq.backends import memcached
 from potatoq.backends.chords import DONE_SECONDS, Claim
-from potatoq.backends.native import NativeBackend
+from potatoq.backends.native import NativeBackend, Obstacles, Rows
 from potatoq.exceptions import ImproperlyConfigured
 from potatoq.utils.urls import redact
 
@@ -133,11 +132,13 @@ class CacheBackend(NativeBackend):
             self.set(key, count := int(self.get(key) or 0) + 1)
             return count
 
-    def _write(self, rows: Sequence[tuple[Any, bytes]], state: str, lifetime: float) -> None:
+    def _write(self, rows: Rows, state: str, lifetime: float, seen: bytes = b"") -> Obstacles:
+        """A failure is no obstacle here: no other worker can have stored it."""
         with _shelf.lock:
             for key, value in rows:
                 if (_shelf.get(key) or (None,))[0] != states.SUCCESS:
                     _shelf.put(key, (state, value), lifetime)
+        return ()
 
     def cleanup(self) -> None:
         _shelf.sweep()

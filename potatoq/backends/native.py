@@ -16,6 +16,9 @@ from potatoq.protocol.serializers import MAX_BODY_BYTES
 # A worker's batches pass these by, so a subclass that overrides one gets no batches.
 _WRITING_METHODS = ("mark_as_done", "store_result", "_store_result", "_set_with_state", "set", "encode")
 
+Rows = Sequence[tuple[Any, bytes]]  # key, value
+Obstacles = Sequence[tuple[int, bytes]]  # the index of a row that was not stored, and what stands there
+
 
 class NativeBackend(KeyValueStoreBackend):
     supports_native_join = True
@@ -32,20 +35,32 @@ class NativeBackend(KeyValueStoreBackend):
         homes = {getattr(type(self), name).__module__ for name in _WRITING_METHODS}
         self.batches = all(home.startswith("potatoq.backends.") for home in homes)
 
-    def _write(self, rows: Sequence[tuple[Any, bytes]], state: str, lifetime: float) -> None:
-        """Store each (key, value) that does not replace a success, and tell those who wait. 0 is for ever."""
+    def _write(self, rows: Rows, state: str, lifetime: float, seen: bytes = b"") -> Obstacles:
+        """Store each row, and tell those who wait. A lifetime of 0 is for ever.
+
+        A success stays. So does a failure, unless it is `seen`, and the caller is told of it.
+        """
         raise NotImplementedError
+
+    def _put(self, rows: Rows, state: str, lifetime: float, is_ours: Callable[[int], bool]) -> None:
+        """A failure may be the report that this very writer is lost, so the writer is asked first."""
+        obstacles = list(self._write(rows, state, lifetime))
+        while obstacles:
+            index, stored = obstacles.pop()
+            if not self._is_success(stored) and is_ours(index):
+                obstacles += [(index, new) for _, new in self._write([rows[index]], state, lifetime, stored)]
 
     def encode_success(self, task_id: str, result: Any, request: Any) -> bytes:
         return self._encode_meta(task_id, self.prepare_value(result), states.SUCCESS, None, request)
 
-    def store_encoded(self, results: Sequence[tuple[str, bytes]]) -> None:
+    def store_encoded(
+        self, results: Sequence[tuple[str, bytes]], is_ours: Callable[[str], bool] = lambda task_id: True
+    ) -> None:
         """Store what `encode_success` gave. Doing so twice is harmless."""
         if results:
             key_for = self.get_key_for_task
-            self._write(
-                [(key_for(task_id), data) for task_id, data in results], states.SUCCESS, self.expires or 0
-            )
+            rows = [(key_for(task_id), data) for task_id, data in results]
+            self._put(rows, states.SUCCESS, self.expires or 0, lambda index: is_ours(results[index][0]))
 
     def _encode_meta(self, task_id: str, result: Any, state: str, traceback: Any, request: Any) -> bytes:
         meta = self._get_result_meta(result, state, traceback, request)
@@ -65,7 +80,12 @@ class NativeBackend(KeyValueStoreBackend):
             return super()._store_result(task_id, result, state, traceback, request)
         row = (self.get_key_for_task(task_id), self._encode_meta(task_id, result, state, traceback, request))
         lifetime = self.failure_expires if state == states.FAILURE else self.expires
-        self._with_retries(self._write, [row], state, lifetime or 0)
+
+        def is_ours(index: int) -> bool:
+            self.app.publisher.outbox.confirm_owner(request)
+            return True
+
+        self._with_retries(self._put, [row], state, lifetime or 0, is_ours)
         return result
 
     def _with_retries(self, action: Callable[..., Any], *args: Any) -> Any:

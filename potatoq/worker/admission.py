@@ -23,7 +23,6 @@ from potatoq.utils.time import rate
 from potatoq.worker.endings import Endings
 from potatoq.worker.jobs import Fate, Job, Plan, add_fate, dead_letter, with_headers
 from potatoq.worker.request import Request
-from potatoq.worker.revoked import Revoked
 from potatoq.worker.site import Site
 from potatoq.worker.turns import LocalLimits
 
@@ -44,7 +43,7 @@ class Admission:
         self._earlier_totals: Counter[str] = Counter()
         self._clock_offset, self._clock_read_at = 0.0, -_CLOCK_TRUSTED_FOR
         self.endings = Endings(site)
-        self.revoked = Revoked(site.app.broker)
+        self._revoked = site.revoked
         site.app.publisher.outbox.before_retry = self._record_retry
 
     def totals(self) -> Counter[str]:
@@ -60,7 +59,7 @@ class Admission:
         decoder, hostname, plans, read = self._decoder, self._site.hostname, self._plans, Context.from_message
         watch_all = bool(
             self._site.options.task_events
-            or self.revoked.keys
+            or self._revoked.keys
             or signals.task_received.receivers
             or trace.logger.isEnabledFor(logging.INFO)
         )
@@ -131,7 +130,7 @@ class Admission:
         if request.expires and self.instant(request.expires) <= self._now():
             job.expired = True
             return None
-        if self.revoked.keys and request in self.revoked:
+        if self._revoked.keys and request in self._revoked:
             return None
         if request.eta and (due := self.instant(request.eta)) > self._now():
             if self._site.options.task_events:

@@ -16,10 +16,11 @@ from typing import Any, Protocol
 from potatoq.exceptions import StorageError
 from potatoq.worker.bell import Bell
 from potatoq.worker.board import Slot
-from potatoq.worker.feed import Disowned, Feed
+from potatoq.worker.feed import Feed
 from potatoq.worker.jobs import Job
 from potatoq.worker.keeper import Keeper
 from potatoq.worker.outage import GaveUp, Outage
+from potatoq.worker.ownership import Disowned
 from potatoq.worker.pace import Pace
 from potatoq.worker.request import request_of
 from potatoq.worker.runner import Runner
@@ -56,7 +57,7 @@ class Engine:
         self._wait_until = float("inf")  # for running tasks, once halted
         self._keeper = Keeper(self)
         site.app.publisher.outbox.persist = site.persist
-        site.app.publisher.outbox.confirm_owner = self.feed.confirm_owner
+        site.app.publisher.outbox.confirm_owner = self.feed.ownership.confirm
 
     def run(self, pool: Pool) -> None:
         """Until `stop`, or until this process has done its share."""

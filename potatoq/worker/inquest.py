@@ -7,6 +7,7 @@ from typing import Any
 
 from potatoq import states
 from potatoq.app.context import Context
+from potatoq.backends import failures
 from potatoq.brokers.ports.queues import Delivery, Requeue
 from potatoq.exceptions import MessageError, NotRegistered, StorageError, WorkerLostError
 from potatoq.protocol.envelope import unpack
@@ -19,6 +20,7 @@ from potatoq.worker.site import Site
 
 logger = logging.getLogger("celery.worker")
 
+TURN_SECONDS = 5.0  # for which one worker has a dead holder to itself
 _LARGE = 1024 * 1024
 
 
@@ -26,7 +28,6 @@ class Inquest:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._admission = Admission(site)
-        self.revoked = self._admission.revoked
         site.app.publisher.outbox.persist = site.persist  # for the errbacks and chord bodies sent from here
 
     def is_of_unknown_task(self, delivery: Delivery) -> bool:
@@ -77,17 +78,24 @@ class Inquest:
             self._site.app.backend.store_encoded([(job.request.id, result)])
             return None
         endings, death = self._admission.endings, record.death if record else None
-        if job.request in self._admission.revoked and not (death and death.time_limit):
+        if job.request in self._site.revoked and not (death and death.time_limit):
             endings.revoked(job, "terminated", -death.exit_code if death and death.exit_code else None)
             return None
         if meta := self._stored_outcome(job):
-            if job.request.chord:  # it may have died between storing and counting
-                job.plan.task.backend.on_chord_part_return(job.request, meta["status"], meta["result"])
-            endings.account(job.request, meta["status"], None, None)
-            if isinstance(error := meta["result"], WorkerLostError):  # an earlier recovery got this far
-                return dead_letter(delivery, lost_reason(error), job.request.id, job.request.task)
-            return None
+            return self._conclude(job, meta["status"], meta["result"], meta.get("traceback"))
         return endings.lost(job, death, certain=record is not None)
+
+    def _conclude(self, job: Job, state: str, value: Any, traceback: str | None) -> Fate:
+        """Whoever stored the outcome may have died before it told the rest of the workflow."""
+        request, backend = job.request, job.plan.task.backend
+        if request.chord:
+            backend.on_chord_part_return(request, state, value)
+        if request.chain and state in states.PROPAGATE_STATES:
+            failures.abandon(backend, reversed(request.chain), value, traceback, state, store=True)
+        self._admission.endings.account(request, state, None, None)
+        if isinstance(value, WorkerLostError):  # an earlier recovery got this far
+            return dead_letter(job.delivery, lost_reason(value), request.id, request.task)
+        return None
 
     def _stored_outcome(self, job: Job) -> dict[str, Any] | None:
         backend = job.plan.task.backend

@@ -6,11 +6,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from potatoq.exceptions import StorageError
 
 logger = logging.getLogger("celery.worker")
+
+T = TypeVar("T")
 
 _LONGEST_PAUSE = 2.0
 _REMINDER = 30.0
@@ -46,13 +48,13 @@ class Outage:
             logger.warning("Able to %s again after %.1f s.", self._activity, time.monotonic() - self._began)
 
 
-def persist(stopping: threading.Event, write: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def persist(stopping: threading.Event, write: Callable[[], T]) -> T:
     """Call `write` until storage lets it succeed."""
     outage, patience = None, _PATIENCE_WHEN_STOPPING
     while True:
         began = time.monotonic()
         try:
-            value = write(*args, **kwargs)
+            value = write()
         except StorageError as error:
             outage = outage or Outage("record a task's outcome")
             time.sleep(outage.failed(error))

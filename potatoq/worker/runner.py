@@ -13,11 +13,12 @@ from potatoq.backends.chords import is_second_copy
 from potatoq.exceptions import WorkerShutdown, WorkerTerminate
 from potatoq.protocol.task import COPY_HEADER
 from potatoq.worker import forks
-from potatoq.worker.feed import Disowned, Feed
+from potatoq.worker.feed import Feed
 from potatoq.worker.interrupts import HardLimit, Terminate
 from potatoq.worker.jobs import Fate, Job, dead_letter, is_periodic
 from potatoq.worker.journal import Death
 from potatoq.worker.outage import GaveUp
+from potatoq.worker.ownership import Disowned
 from potatoq.worker.request import request_of
 from potatoq.worker.site import Site
 
@@ -74,7 +75,7 @@ class Runner:
         return True
 
     def _may_run(self, job: Job) -> bool:
-        request, site, revoked = job.request, self._site, self._feed.admission.revoked
+        request, site, revoked = job.request, self._site, self._site.revoked
         if job.expired or (revoked.keys and request in revoked):
             self._endings.revoked(job, "expired" if job.expired else "revoked")
             return False
@@ -110,11 +111,13 @@ class Runner:
         """Something got past the tracer."""
         if os.getpid() != self._pid:  # the task forked, and this is its copy
             forks.exit_now(forks.exit_status(error))
+        if isinstance(error, HookExit) and self._prevented_recording(cause := error.__cause__ or error):
+            error = cause
         try:
-            if isinstance(error, HookExit) and not isinstance(error.__cause__, GaveUp):
+            if isinstance(error, HookExit):
                 self.after(job, error.outcome)
                 self._exit(error.__cause__ or error, ends_solo=not isinstance(error.__cause__, Terminate))
-            elif self.is_abandoned or isinstance(error, GaveUp | HookExit):
+            elif self.is_abandoned or isinstance(error, GaveUp):
                 self._feed.leave_to_recovery(job)
             elif job.delivery.seq in self._feed.running:
                 self._feed.finish(job, self._fate(job, error))
@@ -132,6 +135,10 @@ class Runner:
                     job, dead_letter(job.delivery, f"worker lost: {error!r}", request.id, request.task)
                 )
 
+    def _prevented_recording(self, cause: BaseException) -> bool:
+        """A cold shutdown raises Disowned too, and an outcome that was recorded before that stands."""
+        return isinstance(cause, GaveUp) or (isinstance(cause, Disowned) and not self.is_abandoned)
+
     def _fate(self, job: Job, error: BaseException) -> Fate:
         request = job.request
         if isinstance(error, HardLimit):
@@ -140,7 +147,7 @@ class Runner:
             logger.warning(
                 "Dropped the outcome of %r[%r]: this worker was taken for dead.", request.task, request.id
             )
-            # Recovery has normally settled the message by now, and then this changes nothing.
+            # `Ownership.amend` puts recovery's verdict in its place.
             return dead_letter(job.delivery, "worker lost: it stopped answering", request.id, request.task)
         if isinstance(error, Exception):
             logger.critical(

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from potatoq._state import current_call
 from potatoq.exceptions import WorkerShutdown, WorkerTerminate
 from potatoq.monitor.meter import Meter
 from potatoq.utils import cached_property, uuid
 from potatoq.worker import forks, outage
 from potatoq.worker.board import Board
 from potatoq.worker.options import Options
+from potatoq.worker.revoked import Revoked
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
     from potatoq.events.tasks import TaskEvents
     from potatoq.scheduler.runs import Runs
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -48,9 +52,19 @@ class Site:
     def lease(self) -> float:
         return float(self.app.conf.worker_lost_after)
 
+    def persist(self, write: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Call `write` until storage lets it succeed. For a running task, only while that is ours."""
+
+        def attempt() -> T:
+            if call := current_call.get():
+                self.app.publisher.outbox.confirm_owner(call[1])
+            return write(*args, **kwargs)
+
+        return outage.persist(self.stopping, attempt)
+
     @cached_property
-    def persist(self) -> Any:
-        return functools.partial(outage.persist, self.stopping)
+    def revoked(self) -> Revoked:
+        return Revoked(self.app.broker)
 
     @cached_property
     def events(self) -> TaskEvents:

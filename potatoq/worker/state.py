@@ -11,6 +11,7 @@ from typing import Any
 from potatoq import signals
 from potatoq._state import get_current_app, get_current_worker_task
 from potatoq._version import __version__
+from potatoq.app.control.revoking import revoked_ids
 from potatoq.local import Proxy
 
 SOFTWARE_INFO = {"sw_ident": "potatoq", "sw_ver": __version__, "sw_sys": platform.system()}
@@ -62,6 +63,6 @@ def _requests(*questions: str) -> list[Any]:
 
 active_requests = _View(lambda: _requests("active"))
 reserved_requests = _View(lambda: _requests("reserved", "active"))
-revoked = _View(lambda: get_current_app().broker.revocations.since(0)[1])
+revoked = _View(lambda: revoked_ids(get_current_app().broker))
 requests: Any = Proxy(lambda: {each.id: each for each in reserved_requests})
 total_count: Any = Proxy(lambda: Counter((_ask("stats") or {}).get("total")))

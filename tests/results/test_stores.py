@@ -134,6 +134,21 @@ def test_a_batch_is_stored_once_however_often_it_is_given(make_app, counting_url
     assert app.ResultSet([app.AsyncResult(each) for each in ids]).get(timeout=60) == list(range(2500))
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres"])
+@pytest.mark.parametrize("serializer", ["json", "pickle"])
+def test_a_failure_is_replaced_only_by_the_tasks_owner(make_app, store_url, kind, serializer):
+    backend = make_app(store_url(kind), result_serializer=serializer, accept_content=[serializer]).backend
+    backend.mark_as_failure("taken", OSError())
+    backend.mark_as_failure("resent", OSError())
+    ids = ["new", "taken", "resent"]
+    backend.store_encoded(
+        [(each, backend.encode_success(each, 1, Context())) for each in ids], "taken".__ne__
+    )
+    assert [backend.get_state(each) for each in ids] == ["SUCCESS", "FAILURE", "SUCCESS"]
+    backend.mark_as_started("taken")
+    assert backend.get_task_meta("taken", cache=False)["status"] == "STARTED"
+
+
 def test_an_oversized_result_is_refused_by_name(app, monkeypatch):
     monkeypatch.setattr("potatoq.backends.native.MAX_BODY_BYTES", 1000)
     with pytest.raises(BackendStoreError, match="over the limit of 1,000"):

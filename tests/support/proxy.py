@@ -27,6 +27,9 @@ class Proxy:
         while self._listener.fileno() != -1:
             with contextlib.suppress(OSError):
                 client, _ = self._listener.accept()
+                if self._refuses:
+                    client.close()
+                    continue
                 self._sockets.append(client)
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
@@ -57,7 +60,12 @@ class Proxy:
     def hold_replies(self):
         self._replies_flow.clear()
 
+    def refuse(self):
+        self._refuses = True
+        self.drop()
+
     def resume(self):
+        self._refuses = False
         self._requests_flow.set()
         self._replies_flow.set()
 

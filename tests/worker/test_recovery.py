@@ -31,3 +31,24 @@ def test_what_a_dead_childs_last_fetch_takes_late_goes_back(site):
 
     assert broker.queues.depth("celery").ready == 1
     consumer.close()
+
+
+def test_a_holder_that_wakes_as_it_is_found_silent_keeps_its_new_batch(site, monkeypatch):
+    broker, queues = site.app.broker, site.app.publisher.queues.consumed()
+    consumer = broker.queues.consumer(Holder("sleeper", "its worker"), queues, site.lease)
+    site.app.send_task("celery.accumulate")
+    consumer.exchange(Settlement(), 1)
+    broker.registry.leave("its worker")
+    read = broker.holdings.of
+
+    def wake_and_read(holder_id):
+        site.app.send_task("celery.accumulate")
+        consumer.exchange(Settlement(), 1)
+        monkeypatch.undo()
+        return read(holder_id)
+
+    monkeypatch.setattr(broker.holdings, "of", wake_and_read)
+    Recovery(site).sweep(set(), trust_leases=True)
+
+    assert len(broker.holdings.of("sleeper").deliveries) == 2
+    consumer.close()

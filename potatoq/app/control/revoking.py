@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from potatoq.app.base import Celery
 
 STAMP_PREFIX = "stamp:"
-_NOT_IDS = (STAMP_PREFIX, "lost:")  # recovery revokes the latter, to fence a frozen worker
+LOST_PREFIX = "potatoq-lost:"  # recovery revokes these, to fence a frozen worker
+_NOT_IDS = (STAMP_PREFIX, LOST_PREFIX)
 _CENTURY = 100 * 365 * 86400.0
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from potatoq import states
-from potatoq.backends.native import NativeBackend
+from potatoq.backends.native import NativeBackend, Obstacles, Rows
 from potatoq.backends.redis import scripts
 from potatoq.backends.redis.tally import RedisTally
 from potatoq.backends.redis.trail import Trail
@@ -109,17 +109,11 @@ class RedisBackend(NativeBackend):
     def expire(self, key: Any, value: float) -> Any:
         return bool(self.server.call("PEXPIRE", key, scripts.milliseconds(value)))
 
-    def _write(
-        self, rows: Sequence[tuple[bytes, bytes]], state: str, lifetime: float, seen: bytes = b""
-    ) -> None:
+    def _write(self, rows: Rows, state: str, lifetime: float, seen: bytes = b"") -> Obstacles:
         if state not in states.READY_STATES and not seen:
             self._trail.add(*rows[0])
         keys, values = zip(*rows, strict=True)
-        for position, old in self.server.run(
-            scripts.WRITE, keys, (scripts.milliseconds(lifetime), seen, *values)
-        ):
-            if not self._is_success(old):
-                self._write([rows[position - 1]], state, lifetime, old)
+        return list(self.server.run(scripts.WRITE, keys, (scripts.milliseconds(lifetime), seen, *values)))
 
     def _forget(self, task_id: str) -> None:
         super()._forget(task_id)

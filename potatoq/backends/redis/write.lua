@@ -1,8 +1,8 @@
 -- Stores results, and publishes each on the channel named as its key.
 -- KEYS: the results' keys.
 -- ARGV: the lifetime in ms (0 is for ever), the value that the caller has seen and may replace, then the values.
--- Returns {position, value} for each key that holds something whose state only the caller can read.
-local unread = {}
+-- Returns {index from 0, value} for each key that holds a failure, or a state that only the caller can read.
+local obstacles = {}
 local expiry = ARGV[1] == '0' and {} or {'PX', ARGV[1]}
 for position, key in ipairs(KEYS) do
   local value = ARGV[position + 2]
@@ -10,14 +10,14 @@ for position, key in ipairs(KEYS) do
   if not stored then
     local old = redis.call('GET', key)
     local state = string.match(old, '^{"status": "([^"]*)"')
-    if old == ARGV[2] or (state and state ~= 'SUCCESS') then
+    if old == ARGV[2] or (state and state ~= 'SUCCESS' and state ~= 'FAILURE') then
       stored = redis.call('SET', key, value, unpack(expiry))
-    elseif not state then
-      unread[#unread + 1] = {position, old}
+    elseif state ~= 'SUCCESS' then
+      obstacles[#obstacles + 1] = {position - 1, old}
     end
   end
   if stored then
     redis.call('PUBLISH', key, value)
   end
 end
-return unread
+return obstacles

@@ -73,7 +73,8 @@ class RPCBackend(Backend):
     def encode_success(self, task_id: str, result: Any, request: Any) -> bytes:
         return self._addressed(task_id, self.prepare_value(result), states.SUCCESS, None, request)
 
-    def store_encoded(self, results: Sequence[tuple[str, bytes]]) -> None:
+    def store_encoded(self, results: Sequence[tuple[str, bytes]], is_ours: object = None) -> None:
+        """A reply replaces nothing, so there is no call to ask whose its task is."""
         parts = ((task_id, data.partition(b"\0")) for task_id, data in results)
         if replies := [Reply(queue.decode(), task_id, body) for task_id, (queue, _, body) in parts if queue]:
             self._inbox.line.send(replies)

@@ -6,8 +6,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from potatoq.backends.native import NativeBackend
-from potatoq.backends.sql.statements import FOR_EVER, SQL, TOPIC
+from potatoq.backends.native import NativeBackend, Obstacles, Rows
+from potatoq.backends.sql.statements import FOR_EVER, SQL
 from potatoq.backends.sql.tally import SQLTally
 from potatoq.backends.sql.watch import NotifiedWatch
 from potatoq.drivers.sql import Database
@@ -40,17 +40,24 @@ class SQLBackend(NativeBackend):
         return [found.get(key) for key in keys]
 
     def set(self, key: str, value: Any) -> None:
-        self._write([(key, value.encode() if isinstance(value, str) else value)], "", self.expires or 0)
+        row = (key, value.encode() if isinstance(value, str) else value)
+        self._put([row], "", self.expires or 0, lambda index: True)
 
     def delete(self, key: str) -> None:
         self.database.run(SQL["delete"], {"key": key})
 
-    def _write(self, rows: Sequence[tuple[str, bytes]], state: str, lifetime: float) -> None:
-        self._insert(rows, {"state": str(state), "lifetime": float(lifetime or FOR_EVER)})
+    def _write(self, rows: Rows, state: str, lifetime: float, seen: bytes = b"") -> Obstacles:
+        shared = {"state": str(state), "lifetime": float(lifetime or FOR_EVER), "seen": seen}
+        if self._insert(rows, shared) == len(rows):
+            return ()
+        keys = [key for key, _ in rows]
+        standing = self.database.run(SQL["read_unless_succeeded"], {"keys": json.dumps(keys)})
+        found: dict[str, bytes] = dict(standing)
+        return [(index, found[key]) for index, key in enumerate(keys) if key in found]
 
-    def _insert(self, rows: Sequence[tuple[str, bytes]], shared: dict[str, Any]) -> None:
-        self.database.run_many(SQL["write"], [{"key": key, "value": value, **shared} for key, value in rows])
-        self.database.notify(TOPIC)
+    def _insert(self, rows: Rows, shared: dict[str, Any]) -> int:
+        """Write and notify, and count the rows that were stored."""
+        raise NotImplementedError
 
     def watch(self) -> NotifiedWatch:
         return NotifiedWatch(self)

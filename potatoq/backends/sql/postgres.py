@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from potatoq.backends.native import Rows
 from potatoq.backends.sql import SQLBackend
 from potatoq.backends.sql.statements import SCHEMA, TOPIC
 from potatoq.backends.sql.tally import SQLTally
@@ -35,11 +35,11 @@ class PostgresBackend(SQLBackend):
             url, SCHEMA, timeout, options.get("schema"), options.get("max_connections", 4)
         )
 
-    def _insert(self, rows: Sequence[tuple[str, bytes]], shared: dict[str, Any]) -> None:
-        """One statement, which also notifies."""
+    def _insert(self, rows: Rows, shared: dict[str, Any]) -> int:
         places, start = [], 1
         for key, value in rows:
             places.append({"key": key, "start": start, "size": len(value)})
             start += len(value)
         data = {"rows": msgspec.json.encode(places).decode(), "blob": b"".join(value for _, value in rows)}
-        self.database.call(_SQL["write_many"], shared | data | {"channel": self.database.channel(TOPIC)})
+        parameters = shared | data | {"channel": self.database.channel(TOPIC)}
+        return int(self.database.call(_SQL["write_many"], parameters)[0][0])

@@ -5,9 +5,10 @@ WITH written AS (
     SELECT DISTINCT ON (key) key, potatoq.now() + :lifetime, :state, substring(CAST(:blob AS bytea) FROM start FOR size)
     FROM json_to_recordset(CAST(:rows AS json)) AS given (key text, start integer, size integer) ORDER BY key, start
     ON CONFLICT (key) DO UPDATE SET expires_at = excluded.expires_at, state = excluded.state, value = excluded.value
-    WHERE stored.state <> 'SUCCESS' OR stored.expires_at <= potatoq.now()
+    WHERE stored.state NOT IN ('SUCCESS', 'FAILURE') OR stored.value = :seen OR stored.expires_at <= potatoq.now()
+    RETURNING 1
 )
-SELECT pg_notify(:channel, '') IS NULL
+SELECT (SELECT count(*) FROM written), pg_notify(:channel, '') IS NULL
 
 -- name: count
 -- `add_part` and `count` of queries.sql, as one statement.

@@ -1,9 +1,8 @@
 -- A chord whose `holder` is 'done' has sent its body.
 
--- name: write
-INSERT INTO potatoq.results AS stored VALUES (:key, potatoq.now() + :lifetime, :state, :value)
-ON CONFLICT (key) DO UPDATE SET expires_at = excluded.expires_at, state = excluded.state, value = excluded.value
-WHERE stored.state <> 'SUCCESS' OR stored.expires_at <= potatoq.now()
+-- name: read_unless_succeeded
+SELECT key, stored.value FROM potatoq.results AS stored
+WHERE key IN (SELECT value FROM potatoq.each(:keys)) AND state <> 'SUCCESS'
 
 -- name: read
 SELECT key, stored.value FROM potatoq.results AS stored

@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+from typing import Any
+
+from potatoq.backends.native import Rows
 from potatoq.backends.sql import SQLBackend
-from potatoq.backends.sql.statements import SCHEMA
+from potatoq.backends.sql.statements import SCHEMA, TOPIC
+from potatoq.drivers.sql import load_queries
 from potatoq.drivers.sqlite import SQLiteDatabase
+
+_SQL = load_queries(Path(__file__).with_suffix(".sql"))
 
 
 class SQLiteBackend(SQLBackend):
+    database: SQLiteDatabase
+
     def _open(self, url: str, timeout: float) -> SQLiteDatabase:
         return SQLiteDatabase(url, SCHEMA, timeout, self.options.get("synchronous", "normal"))
+
+    def _insert(self, rows: Rows, shared: dict[str, Any]) -> int:
+        parameters = [{"key": key, "value": value, **shared} for key, value in rows]
+        with self.database.transaction() as transaction:
+            before = transaction.connection.total_changes
+            transaction.run_many(_SQL["write"], parameters)
+            stored = transaction.connection.total_changes - before
+        self.database.notify(TOPIC)
+        return stored

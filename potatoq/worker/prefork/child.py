@@ -20,10 +20,10 @@ from potatoq.utils.nodenames import node_format
 from potatoq.worker import forks
 from potatoq.worker.board import Slot
 from potatoq.worker.engine import Engine
-from potatoq.worker.feed import Disowned
 from potatoq.worker.interrupts import Terminate, is_in_task
 from potatoq.worker.keeper import announce_soft_limit
 from potatoq.worker.node import Node, obey_in_process
+from potatoq.worker.ownership import Disowned
 from potatoq.worker.pools.serial import SerialPool
 from potatoq.worker.prefork.link import QUESTIONS, Link, answer_one, say_farewell
 from potatoq.worker.service import Service
