@@ -48,7 +48,7 @@ class Engine:
         self.supervised = supervised
         self.feed = Feed(site, holder_id)
         self.runner = Runner(site, self.feed)
-        self.pace = Pace(site.options.batches)
+        self.pace = Pace()
         self.bell = Bell()
         self.processed = 0
         self._processed_earlier = slot.progress.processed
@@ -94,7 +94,7 @@ class Engine:
             feed.flush()
             self.bell.wait(0 if feed.halted else 0.1)
             return
-        limit = self.pace.limit(free)
+        limit = self.pace.limit(free, self.site.options.batches)
         if self.supervised and (most := self.site.options.max_tasks_per_child):
             limit = min(limit, most - self.processed)
         taken = feed.refill(limit)

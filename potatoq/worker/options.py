@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import socket
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -113,8 +114,9 @@ class Options:
     def most_slots(self) -> int:
         return MAX_PROCESSES if self.pool == "prefork" else MAX_CONCURRENCY
 
-    @property
+    @cached_property
     def batches(self) -> bool:
+        """`consumer.qos` sets it anew."""
         return self.prefetch_multiplier != 1 and not self.disable_prefetch
 
 

@@ -9,13 +9,12 @@ MAX_BATCH = 512
 class Pace:
     """A batch is a few milliseconds of work, judged from recent run times, so slow tasks go one at a time."""
 
-    def __init__(self, batches: bool) -> None:
-        self._batches = batches
+    def __init__(self) -> None:
         self._runtime = BATCH_SECONDS
         self._last_taken = 0
 
-    def limit(self, free_slots: int) -> int:
-        ahead = min(int(BATCH_SECONDS / self._runtime) - 1, 4 * self._last_taken) if self._batches else 0
+    def limit(self, free_slots: int, batches: bool) -> int:
+        ahead = min(int(BATCH_SECONDS / self._runtime) - 1, 4 * self._last_taken) if batches else 0
         return min(free_slots + max(ahead, 0), MAX_BATCH)
 
     def took(self, count: int) -> None:

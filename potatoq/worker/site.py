@@ -31,7 +31,7 @@ T = TypeVar("T")
 class Site:
     """Each process has its own copy. A supervisor touches none of the parts that are made on first use."""
 
-    SETTING_ORDERS = ("rate_limit", "time_limit", "add_queue", "cancel_queue", "events")
+    SETTING_ORDERS = ("rate_limit", "time_limit", "add_queue", "cancel_queue", "events", "batches")
 
     app: Celery
     options: Options
@@ -109,5 +109,7 @@ class Site:
                 queues.deselect([arguments["name"]])
             case "events":
                 self.options.task_events = arguments["enabled"]
+            case "batches":
+                self.options.batches = arguments["enabled"]
             case _:
                 raise ValueError(f"The {self.options.pool} pool cannot {order}.")

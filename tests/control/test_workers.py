@@ -184,3 +184,32 @@ def test_other_pools_answer_while_busy_and_terminate(make_project, sqlite_url, p
     with pytest.raises(TaskRevokedError):
         stuck.get(timeout=30)
     assert project.module.add.delay(1, 1).get(timeout=30) == 2
+
+
+PREFETCHING = """
+from potatoq.worker.control import control_command
+
+@app.task(name="left", shared=False)
+def left():
+    record(app.broker.queues.depth("celery").ready)
+
+@control_command()
+def prefetch(state, by):
+    qos = state.consumer.qos
+    return qos.increment_eventually(by) if by > 0 else qos.decrement_eventually(-by)
+"""
+
+
+@pytest.mark.parametrize("pool", ["prefork", "solo"])
+@pytest.mark.parametrize(("multiplier", "by", "count", "batches"), [(4, -9, 1, False), (1, 1, 2, True)])
+def test_the_prefetch_count_turns_batches_off_and_on(
+    make_project, sqlite_url, pool, multiplier, by, count, batches
+):
+    project = make_project(sqlite_url, PREFETCHING, worker_prefetch_multiplier=multiplier)
+    project.worker("-c", "1", "-P", pool)
+    assert order(project.app, "broadcast", "prefetch", arguments={"by": by}) == count
+
+    project.module.left.delay_many([()] * 200)
+
+    # One at a time, each task sees the queue one shorter than the last did.
+    assert (len(set(project.wait_for_records(200))) < 200) == batches

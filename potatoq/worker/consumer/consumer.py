@@ -13,22 +13,33 @@ if TYPE_CHECKING:
 
 
 class QoS:
-    """Celery's prefetch count. Batches are sized by run time here, so it is only reported."""
+    """Celery's prefetch count. Batches are sized by run time, and are taken while it exceeds the slots."""
 
-    def __init__(self, controller: WorkController) -> None:
-        self._options = controller.options
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+        self._options = consumer.controller.options
         self._extra = 0
 
     @property
     def value(self) -> int:
-        return self._options.concurrency * self._options.prefetch_multiplier + self._extra
+        """0 means no limit, and then cannot be changed."""
+        if not self._options.prefetch_multiplier:
+            return 0
+        return max(self._options.concurrency * self._options.prefetch_multiplier + self._extra, 1)
 
     def increment_eventually(self, n: int = 1) -> int:
-        self._extra += max(n, 0)
-        return self.value
+        return self._change(max(n, 0))
 
     def decrement_eventually(self, n: int = 1) -> int:
-        self._extra -= min(n, self.value - 1)
+        return self._change(-min(n, self.value - 1))
+
+    def _change(self, by: int) -> int:
+        options = self._options
+        if self.value:
+            self._extra += by
+            options.batches = self.value > options.concurrency and not options.disable_prefetch
+            if node := getattr(self._consumer, "node", None):  # the service has it, and tells the children
+                node.tell("batches", enabled=options.batches)
         return self.value
 
 
@@ -54,7 +65,7 @@ class Consumer:
         self.app = controller.app
         self.hostname = controller.hostname
         self.steps: list[Any] = []
-        self.qos = QoS(controller)
+        self.qos = QoS(self)
         self.task_consumer = TaskConsumer(self)
         self.pid = os.getpid()
         self.prefetch_multiplier = controller.options.prefetch_multiplier
