@@ -49,6 +49,8 @@ class Watch:
             if run.worker is not None:
                 missing = run.worker not in schedulers and run.worker not in workers()
                 patience = self._patience_with_worker(run)
+            elif any(run.id.encode() in info for info in workers().values()):
+                continue  # a heartbeat lists it, so the store has lost the record of its start
             elif now - run.since > (DAY if state.backlog else LONGEST_QUEUED):
                 missing, patience = True, 0.0
             else:

@@ -1,6 +1,7 @@
 """Real schedulers on a virtual clock, with faults drawn from a seed. The same seed gives the same run."""
 
 import itertools
+import json
 import random
 import uuid
 from collections import Counter, defaultdict
@@ -158,7 +159,7 @@ class World:
         while len(self.nodes) < 2:
             self.nodes.append(Node(self, self.version))
         for node in self.draw.sample(self.nodes, len(self.nodes)):
-            self.broker.registry.heartbeat(node.name, b"{}", WORKER_LEASE)
+            self.heartbeat(node)
             if node in self.nodes and not node.frozen:
                 self.step(node)
         self.work()
@@ -190,7 +191,11 @@ class World:
         for node in self.nodes:
             if node.name in seats:
                 seats[node.name] = (*seats[node.name][:2], self.clock.now + 3)
-            self.broker.registry.heartbeat(node.name, b"{}", WORKER_LEASE)
+            self.heartbeat(node)
+
+    def heartbeat(self, node):
+        active = [{"id": request.id} for _, runner, request in self.running if runner is node]
+        self.broker.registry.heartbeat(node.name, json.dumps({"active": active}).encode(), WORKER_LEASE)
 
     def interfere(self, node, moment):
         if self.draw.random() >= self.fault_rate * (3 if "commit" in moment else 0.3):

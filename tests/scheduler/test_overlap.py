@@ -1,5 +1,7 @@
 """`overlap=False`: one run at a time, across workers, retries and deaths."""
 
+import json
+
 import pytest
 
 from potatoq import Schedule
@@ -110,6 +112,20 @@ def test_a_run_that_vanishes_from_its_queue_does_not_block_the_entry(cluster):
     cluster.run("08:00:51", every=3)
     assert worker.app.broker.queues.purge("celery") == 1
     cluster.run("08:01:29", every=3)
+    assert times(cluster.sent()) == ["08:01:20"]
+
+
+def test_a_run_whose_start_the_store_lost_is_not_taken_for_purged(local_cluster):
+    cluster = local_cluster
+    worker = cluster.start(ALONE)
+    run = first_run(cluster)
+    assert worker.runs.admit(run) is None
+    worker.app.broker.registry.heartbeat(worker.name, json.dumps({"active": [{"id": run.id}]}).encode(), 600)
+    worker.store.clear()  # before the leader has seen the start
+    cluster.run("08:01:25", every=1)
+    assert cluster.sent() == []
+    worker.runs.finished(run, "SUCCESS", 75.0)
+    cluster.settle()
     assert times(cluster.sent()) == ["08:01:20"]
 
 
