@@ -17,6 +17,7 @@ from potatoq import platforms
 from potatoq.app import settings
 from potatoq.app.control.mailbox import Command, Mailbox
 from potatoq.cli.common import LOG_LEVEL, pass_app
+from potatoq.cli.detaching import daemon_options
 from potatoq.exceptions import ImproperlyConfigured
 from potatoq.scheduler import Scheduler, startup_lines
 from potatoq.utils import uuid
@@ -51,11 +52,7 @@ _SETTINGS = {
     "--enable-remote-control/--no-enable-remote-control", default=None, help="Answer `inspect ping`."
 )
 @click.option("--detach", is_flag=True, help="Run in the background.")
-@click.option("--pidfile")
-@click.option("--uid")
-@click.option("--gid")
-@click.option("--umask")
-@click.option("--executable", help="Has no effect: detaching starts no new interpreter.")
+@daemon_options
 @pass_app
 def beat(app: Celery, /, **options: Any) -> None:
     """Send periodic runs, and run no tasks. Workers do this too, so it is seldom needed."""

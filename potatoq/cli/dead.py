@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -11,10 +10,11 @@ import click
 import msgspec
 
 from potatoq.cli.common import pass_app
-from potatoq.cli.output import print_json, print_table
-from potatoq.cli.watch import json_option
+from potatoq.cli.completion import task_names
+from potatoq.cli.output import json_option, print_json, print_table, progress
 from potatoq.exceptions import DeadLetterError
-from potatoq.utils.text import pluralize, printable
+from potatoq.monitor.words import counted
+from potatoq.utils.text import printable
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -22,11 +22,18 @@ if TYPE_CHECKING:
 
 def _filters(command: Callable[..., Any]) -> Callable[..., Any]:
     command = click.option("-Q", "--queue", help="Only the letters from this queue.")(command)
-    return click.option("--task", help="Only the letters of the task with this name.")(command)
+    return click.option(
+        "--task", shell_complete=task_names, help="Only the letters of the task with this name."
+    )(command)
+
+
+def _choice(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.option("--all", "everything", is_flag=True, help="Every letter.")(command)
+    return click.argument("ids", nargs=-1)(_filters(command))
 
 
 def _letters(count: int) -> str:
-    return f"{count:,} dead {pluralize(count, 'letter')}"
+    return counted(count, "dead letter")
 
 
 def _choose_one_way(ids: tuple[str, ...], task: str | None, queue: str | None, everything: bool) -> None:
@@ -96,9 +103,7 @@ def show(app: Celery, letter_id: str, raw: bool, as_json: bool) -> None:
 
 
 @dead.command()
-@click.argument("ids", nargs=-1)
-@_filters
-@click.option("--all", "everything", is_flag=True, help="Every letter.")
+@_choice
 @pass_app
 def retry(app: Celery, ids: tuple[str, ...], task: str | None, queue: str | None, everything: bool) -> None:
     """Send letters again, each to its queue, under its task id."""
@@ -107,12 +112,9 @@ def retry(app: Celery, ids: tuple[str, ...], task: str | None, queue: str | None
     chosen = [store.get(each) for each in ids] or store.list(None, task=task, queue=queue)[::-1]
     letter_ids = list(dict.fromkeys(letter.id for letter in chosen))
     refusals = []
-    with (
-        contextlib.nullcontext(letter_ids)
-        if len(letter_ids) < 100
-        else click.progressbar(letter_ids, file=sys.stderr) as progress
-    ):
-        for letter_id in progress:
+    with progress("Sending", len(letter_ids)) as advance:
+        for done, letter_id in enumerate(letter_ids):
+            advance(done)
             try:
                 store.resend(letter_id)
             except DeadLetterError as error:
@@ -124,9 +126,7 @@ def retry(app: Celery, ids: tuple[str, ...], task: str | None, queue: str | None
 
 
 @dead.command()
-@click.argument("ids", nargs=-1)
-@_filters
-@click.option("--all", "everything", is_flag=True, help="Every letter.")
+@_choice
 @click.option("-f", "--force", is_flag=True, help="Do not ask first.")
 @pass_app
 def purge(
@@ -139,4 +139,6 @@ def purge(
         filtered = task is not None or queue is not None
         count = len(store.list(None, task=task, queue=queue)) if filtered else store.count()
         click.confirm(f"Delete {_letters(count)} for good?", abort=True)
-    click.echo(f"Deleted {_letters(store.delete(ids) if ids else store.purge(task, queue))}.")
+    with progress("Deleting"):
+        count = store.delete(ids) if ids else store.purge(task, queue)
+    click.echo(f"Deleted {_letters(count)}.")

@@ -1,13 +1,37 @@
-"""`potatoq worker --detach` returns once the worker has been set up, and shows why if it cannot be."""
+"""Running a command as a daemon."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import click
+
 from potatoq import platforms
+
+
+def _umask(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"0[0-7]{0,4}|[1-9][0-9]{0,2}", text := text.strip()):
+        raise click.BadParameter(f"{text!r} is no mask such as 022.")
+    return text
+
+
+def daemon_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    options = (
+        click.option(
+            "--pidfile", metavar="PATH", help="Write the process id here, and refuse to start twice."
+        ),
+        click.option("--uid", help="Run as this user."),
+        click.option("--gid", help="Run as this group."),
+        click.option("--umask", callback=_umask, help="Such as 022."),
+        click.option("--executable", hidden=True, expose_value=False),  # detaching starts no other program
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 @contextmanager

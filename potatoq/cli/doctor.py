@@ -7,9 +7,10 @@ from pathlib import Path
 
 import click
 
-from potatoq.cli.output import print_json
+from potatoq.cli.output import json_option, print_json
 from potatoq.compat.doctor import Finding, examine
 from potatoq.compat.doctor.finding import LEVELS
+from potatoq.monitor.words import counted
 from potatoq.utils.text import printable
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -17,7 +18,7 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 @click.command()
 @click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@json_option
 @click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
 @click.pass_context
 def doctor(ctx: click.Context, folder: Path, as_json: bool, strict: bool) -> None:
@@ -43,5 +44,5 @@ def _print(findings: list[Finding], color: bool | None) -> None:
             click.echo("\n".join(f"  {line}" for line in lines))
         click.echo()
     counts: Counter[str] = Counter(finding.level for finding in findings)
-    totals = ", ".join(f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in LEVELS)
+    totals = ", ".join(counted(counts[level], level) for level in LEVELS)
     click.echo(f"{totals}. {'Fix the errors first.' if counts['error'] else 'The project can move.'}")

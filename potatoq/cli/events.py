@@ -12,6 +12,7 @@ import click
 
 from potatoq import platforms
 from potatoq.cli.common import LOG_LEVEL, pass_app
+from potatoq.cli.detaching import daemon_options
 from potatoq.events.dumper import evdump
 from potatoq.events.snapshot import evcam
 from potatoq.utils.imports import cwd_in_path, symbol_by_name
@@ -42,11 +43,7 @@ _ROWS_AROUND_TASKS = 6
 @click.option("-r", "--maxrate", help="The most pictures to take, such as 10/m.")
 @click.option("-l", "--loglevel", type=LOG_LEVEL, default="WARNING")
 @click.option("-f", "--logfile", help="Where the camera logs.")
-@click.option("--pidfile", help="Where the camera writes its process id.")
-@click.option("--uid", help="The user to run as.")
-@click.option("--gid", help="The group to run as.")
-@click.option("--umask", help="The umask when detached.")
-@click.option("--executable", hidden=True, expose_value=False)  # detaching starts no other program
+@daemon_options
 @pass_app
 def events(
     app: Celery,

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import sys
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from potatoq.cli.common import pass_app
+from potatoq.cli.output import progress
 from potatoq.cli.values import CommaList
-from potatoq.utils.text import pluralize, printable
+from potatoq.monitor.words import counted
+from potatoq.utils.text import printable
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -57,15 +61,20 @@ def _move_tasks(app: Celery, source_url: str, dest_url: str, options: dict[str, 
     from potatoq.contrib.migrate.scan import field_of, renaming
 
     def report(state: Any, *found: Any) -> None:
-        task = f"{field_of('task', *found)}[{field_of('id', *found)}]"
-        click.echo(printable(f"Migrating task {state.count}/{state.strtotal}: {task}"))
+        advance(
+            state.count, None if "forever" in options else min(state.total_apx, options.get("limit", inf))
+        )
+        if not (sys.stdout.isatty() and sys.stderr.isatty()):
+            task = f"{field_of('task', *found)}[{field_of('id', *found)}]"
+            click.echo(printable(f"Migrating task {state.count}/{state.strtotal}: {task}"))
 
     source, dest = _connection(app, source_url), _connection(app, dest_url)
     names = renaming(options.get("queues"))
     if app.broker_of(source).url == app.broker_of(dest).url and (not names or names.keys() & names.values()):
         raise click.UsageError("The two brokers are the same. To move tasks within one, use -Q old:new.")
-    count = migrate_tasks(source, dest, app=app, callback=report, **options).count
-    tasks = f"{count} {pluralize(count, 'task')}"
+    with progress("Migrating") as advance:
+        count = migrate_tasks(source, dest, app=app, callback=report, **options).count
+    tasks = counted(count, "task")
     click.echo(
         f"Moved {tasks}." if "ack_messages" in options else f"Copied {tasks}; the source keeps its own."
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from potatoq.cli.common import pass_app
+from potatoq.cli.output import json_option, print_json, progress
 from potatoq.cli.values import CommaList
 from potatoq.utils.text import pluralize, printable
 
@@ -33,7 +34,9 @@ def purge(app: Celery, force: bool, queues: list[str] | None, exclude_queues: li
             "(to skip this prompt use the -f option)"
         )
         click.confirm("Are you sure you want to delete all tasks?", abort=True)
-    if count := sum(map(app.write_broker.queues.purge, names)):
+    with progress("Purging"):
+        count = sum(map(app.write_broker.queues.purge, names))
+    if count:
         click.echo(f"Purged {count} {pluralize(count, 'message')} from {len(names)} known task {noun}.")
     else:
         click.echo(f"No messages purged from {len(names)} {noun}.")
@@ -45,16 +48,20 @@ def list_() -> None:
 
 
 @list_.command()
+@json_option
 @pass_app
-def bindings(app: Celery) -> None:
+def bindings(app: Celery, as_json: bool) -> None:
     """The app's queues and those in use, with their exchanges and routing keys."""
     declared = app.amqp.queues
-    rows = [("Queue", "Exchange", "Routing Key"), ("-" * 16,) * 3]
+    rows = []
     for name in dict.fromkeys([*declared, *app.broker.queues.names()]):
         if name not in declared:
             rows.append((name, name, name))  # how a queue that nobody declares is bound
             continue
         queue = declared[name]
         rows += [(name, each.exchange.name, each.routing_key) for each in queue.bindings or [queue]]
-    for queue_name, exchange, routing_key in rows:
+    if as_json:
+        print_json([dict(zip(("queue", "exchange", "routing_key"), row, strict=True)) for row in rows])
+        return
+    for queue_name, exchange, routing_key in [("Queue", "Exchange", "Routing Key"), ("-" * 16,) * 3, *rows]:
         click.echo(printable(f"{queue_name:<28} {exchange:<28} {routing_key}"))

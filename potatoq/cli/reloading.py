@@ -35,6 +35,8 @@ def run_and_reload() -> int:
         # In a session of its own, so that Ctrl+C reaches it once, from here.
         worker = subprocess.Popen(command, start_new_session=True, env=environment, cwd=launch.folder)
         while not stops and _snapshot() == seen:
+            if worker.returncode is None and worker.poll() is not None:
+                click.echo("The worker has ended. It will start again when the code changes.")
             time.sleep(_INTERVAL)
         if not stops:
             click.echo("The code has changed. Restarting the worker.")

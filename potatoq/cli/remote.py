@@ -11,6 +11,7 @@ import click
 
 from potatoq.app.control import flatten_reply
 from potatoq.cli.common import pass_app
+from potatoq.cli.completion import offering
 from potatoq.cli.values import CommaList
 from potatoq.protocol import json as wire_json
 from potatoq.utils.text import indent, pluralize, printable
@@ -40,10 +41,20 @@ def _remote_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _commands_of(kind: str) -> dict[str, Any]:
+    return {name: meta for name, meta in sorted(Panel.meta.items()) if meta.type == kind and meta.visible}
+
+
+def _complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return offering(lambda app: _commands_of(ctx.command.name or ""))(ctx, parameter, typed)
+
+
 def _command_arguments(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option("--list", "listing", is_flag=True, help="List the commands and exit.")(command)
     command = click.argument("words", nargs=-1, metavar="[ARGS]...")(command)
-    return click.argument("name", required=False, metavar="COMMAND")(_remote_options(command))
+    return click.argument("name", required=False, metavar="COMMAND", shell_complete=_complete)(
+        _remote_options(command)
+    )
 
 
 @click.command()
@@ -55,7 +66,7 @@ def status(app: Celery, timeout: float | None, destination: list[str] | None, as
     replies = flatten_reply(_send(app, "ping", {}, timeout, destination, show))
     if as_json:
         _print_json(replies)
-    _print_count(replies)
+    _print_count(replies, err=as_json)
 
 
 @click.command()
@@ -93,7 +104,7 @@ def _ask(
     # A probe such as `inspect ping` should not pay for importing the project's tasks.
     if listing or name not in Panel.meta:
         app.loader.import_default_modules()
-    known = {each: meta for each, meta in sorted(Panel.meta.items()) if meta.type == kind and meta.visible}
+    known = _commands_of(kind)
     if listing:
         _print_commands(kind, known)
         raise click.exceptions.Exit
@@ -172,9 +183,9 @@ def _print_json(value: Any) -> None:
     click.echo(wire_json.dumps(value))
 
 
-def _print_count(replies: dict[str, Any]) -> None:
+def _print_count(replies: dict[str, Any], err: bool = False) -> None:
     if not _is_quiet():
-        click.echo(f"\n{len(replies)} {pluralize(len(replies), 'node')} online.")
+        click.echo(f"\n{len(replies)} {pluralize(len(replies), 'node')} online.", err=err)
 
 
 def _print_commands(kind: str, known: dict[str, Any]) -> None:

@@ -9,13 +9,16 @@ import click
 
 from potatoq.cli import schedule_verbs
 from potatoq.cli.common import pass_app
-from potatoq.cli.output import print_json, print_table
+from potatoq.cli.completion import entry_names
+from potatoq.cli.output import json_option, print_json, print_table
 from potatoq.scheduler import table
 from potatoq.scheduler.status import Listing, Status
 from potatoq.schedules.zones import load_zone
 from potatoq.utils.text import printable
 
 if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
     from potatoq.app import Celery
 
 EXPLAINED_FIRES = 5
@@ -25,7 +28,12 @@ EXPLAINED_RUNS = 10
 class _ShowsByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_named = args and (args[0] in self.commands or args[0] in ctx.help_option_names)
-        return super().parse_args(ctx, args if is_named else ["show", *args])
+        is_completing = ctx.resilient_parsing and not args
+        return super().parse_args(ctx, args if is_named or is_completing else ["show", *args])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        entries = show.params[0].shell_complete(ctx, incomplete)
+        return show.shell_complete(ctx, incomplete) or [*super().shell_complete(ctx, incomplete), *entries]
 
 
 @click.group(cls=_ShowsByDefault, commands=schedule_verbs.VERBS)
@@ -38,10 +46,10 @@ def schedule() -> None:
 
 
 @schedule.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=entry_names)
 @click.option("--next", "count", type=click.IntRange(min=1), metavar="N", help="Show the next N fires.")
 @click.option("--at", metavar="TIME", help="Look ahead from this ISO 8601 time, not from now.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--check", is_flag=True, help="Exit with status 1 if an entry is invalid or overdue.")
 @click.option("--offline", is_flag=True, help="Read only what the code declares, and leave the broker alone.")
 @pass_app

@@ -8,23 +8,27 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from potatoq.cli.common import pass_app
-from potatoq.cli.output import print_json, print_table
+from potatoq.cli.completion import entry_names, task_names
+from potatoq.cli.output import json_option, print_json, print_table, progress
 from potatoq.cli.schedule_options import entry_options, given
+from potatoq.monitor.words import counted
 from potatoq.scheduler import table
 from potatoq.scheduler.status import Run, Status
-from potatoq.utils.text import pluralize, printable
+from potatoq.utils.text import printable
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
 
-_name = click.argument("name")
+_name = click.argument("name", shell_complete=entry_names)
 _by = click.option("--by", metavar="WHO", help="Who makes the change. The default is the current user.")
 _whole_task = click.option("--task", "is_task", is_flag=True, help="NAME is a task, not an entry.")
 
 
 @click.command()
-@_name
-@click.option("--task", metavar="TASK", help="The task to run. The default is NAME.")
+@click.argument("name")
+@click.option(
+    "--task", metavar="TASK", shell_complete=task_names, help="The task to run. The default is NAME."
+)
 @entry_options
 @_by
 @pass_app
@@ -124,14 +128,15 @@ def run(app: Celery, name: str) -> None:
 @pass_app
 def backfill(app: Celery, name: str, start: str, end: str) -> None:
     """Send a run for each past fire time in a range."""
-    count = len(app.schedules.backfill(name, start, end))
-    click.echo(f"Requested {count:,} {pluralize(count, 'run')} of {name!r}.")
+    with progress("Sending"):
+        count = len(app.schedules.backfill(name, start, end))
+    click.echo(f"Requested {counted(count, 'run')} of {name!r}.")
 
 
 @click.command()
 @_name
 @click.option("--limit", "-n", type=click.IntRange(1, 100_000), default=20, show_default=True)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_app
 def history(app: Celery, name: str, limit: int, as_json: bool) -> None:
     """Show an entry's recent runs, newest first."""
@@ -152,7 +157,7 @@ def import_(app: Celery, path: str | None) -> None:
     taken = app.schedules.import_beat(path)
     for name, last_run in taken.items():
         click.echo(f"{printable(name)}: last run {last_run.isoformat()}")
-    click.echo(f"Took over {len(taken):,} last-run {pluralize(len(taken), 'time')}.")
+    click.echo(f"Took over {counted(len(taken), 'last-run time')}.")
 
 
 def print_runs(runs: Sequence[Run], zone: str) -> None:

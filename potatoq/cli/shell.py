@@ -1,4 +1,4 @@
-"""`shell` and `report`: looking at the app."""
+"""`potatoq shell`."""
 
 from __future__ import annotations
 
@@ -19,13 +19,6 @@ if TYPE_CHECKING:
     from potatoq.app.base import Celery
 
 _CANVAS = ("chain", "chord", "chunks", "group", "signature", "subtask", "xmap", "xstarmap")
-
-
-@click.command()
-@pass_app
-def report(app: Celery) -> None:
-    """Print versions and settings, without secrets, for a bug report."""
-    click.echo(app.bugreport())
 
 
 @click.command()

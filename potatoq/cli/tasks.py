@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from potatoq.cli.common import pass_app
+from potatoq.cli.completion import task_names
 from potatoq.cli.values import JSON, Moment
 from potatoq.exceptions import QueueNotFound
 from potatoq.utils.text import did_you_mean, printable
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=task_names)
 @click.option("-a", "--args", type=JSON(list, "array"), default="[]", help="Positional arguments.")
 @click.option("-k", "--kwargs", type=JSON(dict, "object"), default="{}", help="Keyword arguments.")
 @click.option("--eta", type=Moment(), help="When to run, in ISO 8601.")
@@ -44,7 +45,9 @@ def call(app: Celery, name: str, args: list[Any], kwargs: dict[str, Any], **opti
 
 @click.command()
 @click.argument("task_id")
-@click.option("-t", "--task", help="The task's name, if it has a result store of its own.")
+@click.option(
+    "-t", "--task", shell_complete=task_names, help="The task's name, if it has a result store of its own."
+)
 @click.option("--traceback", is_flag=True, help="Print the traceback instead, without waiting.")
 @pass_app
 def result(app: Celery, task_id: str, task: str | None, traceback: bool) -> None:

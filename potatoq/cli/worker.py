@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-import re
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from potatoq import platforms
 from potatoq.cli.common import LOG_LEVEL, pass_app
-from potatoq.cli.detaching import detached_once_set_up
+from potatoq.cli.detaching import daemon_options, detached_once_set_up
 from potatoq.utils.nodenames import default_nodename, host_format, node_format
 
 if TYPE_CHECKING:
@@ -29,12 +28,6 @@ def _concurrency(ctx: click.Context, option: click.Parameter, text: str | None) 
     if text is None or text.strip().lower() == "auto":
         return text and "auto"
     return click.INT(text, option, ctx)
-
-
-def _umask(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    if text is not None and not re.fullmatch(r"0[0-7]{0,4}|[1-9][0-9]{0,2}", text := text.strip()):
-        raise click.BadParameter(f"{text!r} is no mask such as 022.")
-    return text
 
 
 @click.command(context_settings={"allow_extra_args": True, "auto_envvar_prefix": "CELERY_WORKER"})
@@ -72,16 +65,12 @@ def _umask(ctx: click.Context, option: click.Parameter, text: str | None) -> str
 @click.option("--heartbeat-interval", type=_SECONDS, metavar="SECONDS", help="Between heartbeat events.")
 @click.option("--without-mingle", is_flag=True, help="Do not ask Celery's workers what is revoked.")
 @click.option("-D", "--detach", is_flag=True, help="Run in the background.")
-@click.option("--pidfile", metavar="PATH", help="Write the process id here, and refuse to start twice.")
-@click.option("--uid", help="Run as this user.")
-@click.option("--gid", help="Run as this group.")
-@click.option("--umask", callback=_umask, help="Such as 022.")
+@daemon_options
 @click.option("--pool-start-method", hidden=True)
 # These tune parts of Celery that potatoq does without.
 @click.option("--without-gossip", is_flag=True, hidden=True)
 @click.option("-O", "--optimization", type=click.Choice(["default", "fair"]), hidden=True)
 @click.option("-S", "--statedb", hidden=True)
-@click.option("--executable", hidden=True)
 @pass_app
 def worker(app: Celery, /, **options: Any) -> None:
     """Run tasks and periodic entries.

@@ -18,6 +18,7 @@ from potatoq.exceptions import DeadLetterError, MessageError, QueueNotFound
 from potatoq.protocol.envelope import Message, unpack
 from potatoq.protocol.task import DEATHS_HEADER, SENT_HEADER, TURN_HEADER
 from potatoq.utils import uuid
+from potatoq.utils.instants import aware
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -83,6 +84,11 @@ class DeadLetters:
             each for each in self._all() if task in (None, each.task_name) and queue in (None, each.queue)
         )
         return [_described(each) for each in itertools.islice(found, offset, limit and offset + limit)]
+
+    def of_task(self, task_id: str, among: int) -> Letter | None:
+        """Looks only `among` the newest."""
+        newest = self._app.broker.dead_letters.page(0, among)
+        return next((_described(each) for each in newest if each.task_id == task_id), None)
 
     def get(self, name: str) -> Letter:
         return _described(self._find(name))
@@ -155,6 +161,5 @@ def _renewed(message: Message, queue: str) -> Message:
 
 def _has_passed(instant: Any) -> bool:
     with contextlib.suppress(TypeError, ValueError):
-        moment = datetime.fromisoformat(instant)
-        return moment.replace(tzinfo=moment.tzinfo or UTC) < datetime.now(UTC)
+        return aware(instant) < datetime.now(UTC)
     return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import msgspec
 from potatoq.backends.base import DisabledBackend
 from potatoq.monitor.dead import Letter
 from potatoq.states import PENDING, STARTED
+from potatoq.utils.instants import aware
 from potatoq.utils.saferepr import saferepr
 
 if TYPE_CHECKING:
@@ -55,8 +56,7 @@ def describe_task(app: Celery, task_id: str) -> TaskStatus:
         family = _Family(app)
         _add_stored(status, family.meta(task_id))
         status.canvas = family.tree(task_id)
-    letters = app.monitor.dead.list(LETTERS_SEARCHED)
-    if letter := next((each for each in letters if each.task_id == task_id), None):
+    if letter := app.monitor.dead.of_task(task_id, LETTERS_SEARCHED):
         status.letter, status.name, status.queue = letter, letter.task, letter.queue
         status.argsrepr, status.kwargsrepr = letter.argsrepr, letter.kwargsrepr
     for worker in app.monitor.workers():
@@ -72,8 +72,7 @@ def _add_stored(status: TaskStatus, meta: dict[str, Any]) -> None:
     for field in "name", "worker", "queue", "traceback", "group_id":
         setattr(status, field, str(meta[field]) if meta.get(field) else None)
     if done := meta.get("date_done"):
-        done = datetime.fromisoformat(done) if isinstance(done, str) else done
-        status.date_done = done.replace(tzinfo=done.tzinfo or UTC)
+        status.date_done = aware(done)
     if status.state != PENDING:
         status.result = saferepr(meta.get("result"), 4096)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from potatoq.utils.text import pluralize
+
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -22,6 +24,10 @@ def duration(seconds: float | None) -> str:
         if count or parts:
             parts.append(f"{count} {unit}" if count else "")
     return " ".join(parts[:2]).strip()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {pluralize(count, noun)}"
 
 
 def rate(per_second: float) -> str:

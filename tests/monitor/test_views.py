@@ -39,6 +39,17 @@ def test_top_shows_running_tasks_as_text(app, command):
     assert re.search(r"celery@one +celery +1/4", output)
 
 
+def test_listings_in_json_name_their_fields(app, command):
+    activity = {"tasks": {"report": [{"SUCCESS": 2}, [2], 0.5]}, "history": [[30, 2, 0, 1.5]]}
+    announce_worker(app, activity=activity, fetch_lag=45)
+    [worker] = json.loads(command("workers", "--json")[1])
+    assert worker["activity"]["tasks"]["report"]["states"] == {"SUCCESS": 2}
+    assert worker["activity"]["history"] == [{"at": 30, "finished": 2, "failed": 0, "wait": 1.5}]
+    assert "fetch loop" in worker["problem"]
+    [binding] = json.loads(command("list", "bindings", "--json")[1])
+    assert binding == {"queue": "celery", "exchange": "celery", "routing_key": "celery"}
+
+
 def test_a_garbled_heartbeat_hides_no_other_worker(app):
     app.broker.registry.heartbeat("garbled", b"[", 60)
     announce_worker(app)

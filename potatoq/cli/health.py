@@ -1,0 +1,43 @@
+"""`potatoq health`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from potatoq.cli.common import pass_app
+from potatoq.cli.output import json_option, print_json
+from potatoq.cli.values import CommaList
+from potatoq.monitor.workers import PATIENCE
+from potatoq.utils.nodenames import host_format
+from potatoq.utils.text import printable
+
+if TYPE_CHECKING:
+    from potatoq.app.base import Celery
+
+
+@click.command()
+@click.option("-d", "--destination", type=CommaList(), help="Check the workers of these names.")
+@click.option("--all", "anywhere", is_flag=True, help="Check the workers on every host.")
+@click.option(
+    "--patience",
+    type=click.FloatRange(0, min_open=True),
+    default=PATIENCE,
+    show_default=True,
+    help="Seconds for which a heartbeat or a loop may stall.",
+)
+@json_option
+@pass_app
+def health(
+    app: Celery, destination: list[str] | None, anywhere: bool, patience: float, as_json: bool
+) -> None:
+    """Exit with 0 if this host's workers are healthy, however busy, and with 1 if not."""
+    found = app.monitor.health([host_format(name) for name in destination or ()], anywhere, patience)
+    if as_json:
+        print_json({"ok": bool(found), **msgspec.to_builtins(found)})
+    else:
+        click.echo("\n".join(map(printable, found.problems or [f"{name}: ok" for name in found.workers])))
+    if not found:
+        raise click.exceptions.Exit(1)
