@@ -20,6 +20,7 @@ from prometheus_client.utils import floatToGoString
 
 from benchmarks.servers import BROKERS, Servers
 from benchmarks.trial import Trial
+from potatoq.monitor.snapshot import LONGEST_REST, SHORTEST_REST
 
 PAGE = Path(__file__).parents[1] / "docs" / "monitoring.md"
 PROJECT = ["potatoq", "-A", "benchmarks.contenders.watched"]
@@ -39,18 +40,9 @@ PATHS = [
     "/dead",
     f"/task?id=dead-{LETTERS - 1}",
 ]
-# The longest that the dashboard rests between two readings, so the watch sees each of them.
-WATCH_SECONDS = 30
+WATCH_SECONDS = int(LONGEST_REST)  # so that the watch sees every kind of reading
 WATCH = sorted([*((at, "/") for at in range(0, WATCH_SECONDS, 2)), (13, "/metrics"), (27, "/metrics")])
-COLUMNS = [
-    "broker",
-    "first answer",
-    "slowest page",
-    "slowest scrape",
-    "median",
-    "drain rate lost",
-    "counting",
-]
+COLUMNS = ["broker", "median answer", "slowest page", "slowest scrape", "drain rate lost", "counting"]
 
 
 class Watched(Trial):
@@ -74,6 +66,8 @@ class Watched(Trial):
         self.start([*PROJECT, "dashboard", "--port", str(self._address[1])])
         self._dashboard = psutil.Process(self.workers[-1].pid)
         self.wait_until(lambda: "The dashboard is at" in (self.folder / "log").read_text())
+        time.sleep(SHORTEST_REST)
+        self._idle_threads = self._dashboard.num_threads()
 
     def fetch(self, path):
         with urllib.request.urlopen("http://{}:{}".format(*self._address) + path) as response:
@@ -85,16 +79,21 @@ class Watched(Trial):
         return monotonic() - started
 
     def answers(self):
-        """The first answer waits for a reading. Each later round is meant to meet the next under way."""
-        first = max(map(self.time, PATHS))
-        time.sleep(1.1)
+        """The first round has the dashboard read everything again, and the others meet those readings."""
         times = [(self.time(path), path) for _ in range(5) for path in PATHS]
         metrics = self.fetch("/metrics").decode()
-        assert f'ready{{queue="{self.queue}"}} {floatToGoString(TASKS)}' in metrics, (
-            "the backlog is not there"
-        )
-        assert metrics.count("potatoq_schedule_paused{") == ENTRIES, "the entries are not there"
-        return first, times
+        assert f'ready{{queue="{self.queue}"}} {floatToGoString(TASKS)}' in metrics, "the backlog is missing"
+        assert metrics.count("potatoq_schedule_paused{") == ENTRIES, "entries are missing"
+        self.wait_until(lambda: not self._is_at_work())
+        page, path = max(each for each in times if each[1] != "/metrics")
+        scrape = max(seconds for seconds, path in times if path == "/metrics")
+        median = statistics.median(seconds for seconds, _ in times)
+        cells = [f"{seconds * 1000:,.0f} ms" for seconds in (median, page, scrape)]
+        return [cells[0], f"{cells[1]} (`{path.partition('?')[0]}`)", cells[2]]
+
+    def _is_at_work(self):
+        """Each request and each reading has a thread."""
+        return self._dashboard.num_threads() > self._idle_threads
 
     def start_draining(self):
         """Returns the worker's CPU time for a task that does nothing."""
@@ -105,12 +104,12 @@ class Watched(Trial):
 
     def loss(self):
         """The drain rate over the whole watch, against that between the dashboard's spells of work."""
-        idle_threads, spells, start = self._dashboard.num_threads(), [], monotonic()
+        spells, start = [], monotonic()
         for at, path in WATCH:
             time.sleep(max(start + at - monotonic(), 0))
             began = monotonic()
             self.fetch(path)
-            while self._dashboard.num_threads() > idle_threads:
+            while self._is_at_work():
                 time.sleep(0.01)
             spells.append((began, monotonic()))
         time.sleep(max(start + WATCH_SECONDS - monotonic(), 0))
@@ -121,18 +120,10 @@ class Watched(Trial):
         quiet_seconds = end - start - sum(last - first for first, last in spells)
         return 1 - (all_tasks / (end - start)) / (quiet_tasks / quiet_seconds)
 
-    def row(self):
-        counting = self.client("watched", "counting_seconds")
-        self.open_dashboard()
-        first, times = self.answers()
-        page, path = max(each for each in times if each[1] != "/metrics")
-        scrape = max(seconds for seconds, path in times if path == "/metrics")
-        median = statistics.median(seconds for seconds, _ in times)
-        print(f"The slowest page was {path}.", file=sys.stderr)
-        time.sleep(2)  # for the readings to end
-        share = counting / self.start_draining()
-        waits = (f"{seconds * 1000:,.0f} ms" for seconds in (first, page, scrape, median))
-        return [*waits, f"{self.loss():.1%}", f"{share:.1%}"]
+    def costs(self, counting_seconds):
+        with self:
+            share = counting_seconds / self.start_draining()
+            return [f"{self.loss():.1%}", f"{share:.1%}"]
 
 
 def main():
@@ -148,10 +139,12 @@ def main():
         trials = {broker: stack.enter_context(Watched(servers, broker)) for broker in options.brokers}
         with ThreadPoolExecutor(len(trials)) as pool:
             list(pool.map(Watched.fill, trials.values()))
+            list(pool.map(Watched.open_dashboard, trials.values()))
+        counting = trials[options.brokers[0]].client("watched", "counting_seconds")
+        answers = {broker: trial.answers() for broker, trial in trials.items()}
         for broker, trial in trials.items():
-            lines.append(f"| {' | '.join([BROKERS[broker], *trial.row()])} |")
+            lines.append(f"| {' | '.join([BROKERS[broker], *answers[broker], *trial.costs(counting)])} |")
             print(lines[-1], flush=True)
-            trial.close()
     if options.write:
         method = PAGE.read_text().partition("\nMeasured on ")[0]
         PAGE.write_text("\n".join([method, *lines, ""]))

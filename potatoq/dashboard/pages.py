@@ -13,7 +13,7 @@ from potatoq.dashboard.schedule_pages import troubled
 from potatoq.dashboard.web import Page, Refusal, Request, Response, redirect
 from potatoq.exceptions import DeadLetterError
 from potatoq.monitor.activity import TaskCounts
-from potatoq.utils.text import pluralize
+from potatoq.monitor.words import counted
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -77,7 +77,7 @@ class Pages:
                 done += 1
             except DeadLetterError as error:
                 refusals.append(str(error))
-        letters = f"{done} dead {pluralize(done, 'letter')}"
+        letters = counted(done, "dead letter")
         outcome = f"Sent {letters} again." if action == "retry" else f"Deleted {letters}."
         back = request.url("/dead", page=request.form["page"])
         return redirect(request, back, " ".join([outcome, *refusals]))

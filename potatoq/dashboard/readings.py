@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from potatoq.monitor.activity import HISTORY_POINTS, STEP, Point, combined
@@ -29,6 +30,13 @@ class Readings:
         self.metrics = Metrics(app, self._own_schedules)
         self.queues, self.dead = self.metrics.queues, self.metrics.dead
         self._all = self._workers, self.dead, self.queues, self.schedules
+
+    def prime(self) -> None:
+        """Take the first readings, which a page would have to wait for. The pages report any failure."""
+        self.refresh()
+        for read in self.metrics.exposition, *(snapshot.get for snapshot in self._all):
+            with suppress(Exception):
+                read()
 
     def refresh(self) -> None:
         for snapshot in self._all:

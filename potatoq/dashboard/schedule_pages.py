@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from potatoq.dashboard import schedule_forms as forms
 from potatoq.dashboard.plots import ticks
 from potatoq.dashboard.readings import Readings
-from potatoq.dashboard.web import Page, Refusal, Request, Response, redirect
+from potatoq.dashboard.web import Fields, Page, Refusal, Request, Response, redirect
 from potatoq.exceptions import ScheduleError
+from potatoq.monitor.words import counted
 from potatoq.scheduler.status import Listing, Status
-from potatoq.utils.text import pluralize
 
 if TYPE_CHECKING:
     from potatoq.app.base import Celery
@@ -64,7 +64,7 @@ class SchedulePages:
         return Page("schedules", values)
 
     def entry(self, request: Request) -> Page:
-        return self._entry_page(request.query["name"])
+        return self._entry_page(request.query["name"], Fields(""))
 
     def new(self, request: Request) -> Page:
         return self._form_page("new_entry", forms.submitted(request.query))
@@ -86,7 +86,7 @@ class SchedulePages:
         try:
             notice = self._apply(request, name, action)
         except ScheduleError as error:
-            return self._entry_page(name, forms.submitted(request.form) if action == "edit" else None, error)
+            return self._entry_page(name, request.form, error)
         back = request.url("/schedules") if action == "remove" else request.url("/schedules/entry", name=name)
         return redirect(request, back, notice)
 
@@ -103,7 +103,7 @@ class SchedulePages:
                 return f"Sent a run, as task {schedules.run(name).id}."
             case "backfill":
                 count = len(schedules.backfill(name, form["start"], form["end"]))
-                return f"Sent {count:,} {pluralize(count, 'run')}."
+                return f"Sent {counted(count, 'run')}."
             case "edit":
                 options = forms.options_of(forms.submitted(form), forms.filled_from(schedules.get(name)))
                 schedules.edit(name, by=request.user, **options)
@@ -116,16 +116,16 @@ class SchedulePages:
                 return "Removed."
         raise Refusal(HTTPStatus.BAD_REQUEST, f"There is no action {action!r}.")
 
-    def _entry_page(
-        self, name: str, typed: forms.Values | None = None, error: Exception | None = None
-    ) -> Page:
+    def _entry_page(self, name: str, refused: Fields, error: Exception | None = None) -> Page:
+        """A form that was `refused` comes back as it was typed."""
         try:
             entry = self._app.schedules.get(name, next=forms.PREVIEWED)
             runs = self._app.schedules.history(name, RUNS_SHOWN)
         except ScheduleError as missing:
             raise Refusal(HTTPStatus.NOT_FOUND, str(missing)) from missing
-        page = self._form_page("entry", typed or forms.filled_from(entry), error)
-        page.values.update(entry=entry, runs=runs, is_editing=typed is not None)
+        form = forms.submitted(refused) if refused["action"] == "edit" else forms.filled_from(entry)
+        page = self._form_page("entry", form, error)
+        page.values.update(entry=entry, runs=runs, refused=refused)
         return page
 
     def _form_page(self, template: str, form: forms.Values, error: Exception | None = None) -> Page:

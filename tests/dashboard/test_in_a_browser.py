@@ -111,3 +111,26 @@ def test_a_dead_letter_is_retried_at_a_click_and_deleted_only_when_confirmed(app
     page.get_by_role("button", name="Delete").click()
     expect(page.get_by_role("status")).to_have_text("Deleted 1 dead letter.")
     assert (app.monitor.dead.count(), app.broker.queues.depth("celery").ready) == (0, 1)
+
+
+def test_pausing_asks_why(app, page):
+    page.goto("/schedules/entry?name=nightly")
+    page.get_by_role("button", name="Pause").click()  # an unanswered question is dismissed
+    assert app.schedules.get("nightly").state == "active"
+    page.once("dialog", lambda dialog: dialog.accept("stock-taking"))
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator(".alert.warn")).to_have_text("Paused: stock-taking")
+
+
+def test_a_refused_form_stays_filled_in_and_its_page_goes_on_updating(app, page):
+    page.goto("/schedules/entry?name=nightly")
+    page.get_by_text("Backfill").click()
+    page.get_by_label("From").fill("2020-02-01T00:00")
+    page.get_by_label("To", exact=True).fill("2020-01-01T00:00")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Send the runs").click()
+    expect(page.get_by_role("alert")).to_be_visible()
+    app.schedules.pause("nightly", "stock-taking")
+    expect(page.locator(".alert.warn")).to_have_text("Paused: stock-taking")
+    expect(page.get_by_label("From")).to_be_visible()
+    expect(page.get_by_label("From")).to_have_value("2020-02-01T00:00")

@@ -1,4 +1,4 @@
-// Every page works without this. It keeps pages current, previews schedules, and asks before deleting.
+// Every page works without this. It keeps pages current, previews schedules, and asks before some changes.
 "use strict";
 
 const UPDATE_INTERVAL = 2000;
@@ -60,4 +60,9 @@ for (const preview of document.querySelectorAll("[data-preview]")) {
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
+  if (event.submitter?.dataset.reason) {
+    const reason = prompt(event.submitter.dataset.reason);
+    if (reason === null) event.preventDefault();
+    else event.target.reason.value = reason;
+  }
 });
