@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from potatoq.protocol.envelope import unpack
-from tests.faults.workload import name_of
+from tests.faults.workload import FIRE_EVERY, name_of
 
 BEFORE_A_CRASH = 5.0  # seconds in which RabbitMQ may not have written an acknowledgement
 
@@ -16,6 +16,7 @@ class Evidence:
     starts: Counter = field(default_factory=Counter)
     ended: set = field(default_factory=set)
     first_start: dict = field(default_factory=dict)
+    last_start: dict = field(default_factory=dict)
     sent_at: dict = field(default_factory=dict)  # on RabbitMQ
     failed: set = field(default_factory=set)  # was reported as lost
     unconfirmed: set = field(default_factory=set)  # a send to RabbitMQ failed, and may have arrived
@@ -38,6 +39,7 @@ class Evidence:
             if event == "start":
                 self.starts[name] += 1
                 self.first_start.setdefault(name, float(at))
+                self.last_start[name] = float(at)
             elif event == "sent":
                 self.sent_at.setdefault(name, float(at))
             else:
@@ -66,18 +68,23 @@ class Evidence:
     def doubled(self):
         return sorted(name for name, count in self.starts.items() if count > most_starts(name))
 
-    def beyond_rabbitmq(self, crashes):
-        """The doubles that its stated limits allow: by a repeated send or a crash, and what those send on."""
+    def doubled_by(self, crashes):
+        """What RabbitMQ's stated limits allow: a crash forgets recent acknowledgements, and all receipts."""
 
         def is_allowed(name):
-            sent, started = self.sent_at[name], self.first_start[name]
-            return name in self.unconfirmed or any(
-                sent < up and started > down - BEFORE_A_CRASH for down, up in crashes
-            )
+            started = self.last_start[name] if name in self.unconfirmed else self.first_start[name]
+            return any(self.sent_at[name] < up and started > down - BEFORE_A_CRASH for down, up in crashes)
 
         allowed = set(filter(is_allowed, self.doubled()))
         return allowed | {
             name for name in self.doubled() if allowed.intersection(self.followers.get(name, ()))
+        }
+
+    def skipped_by(self, crashes):
+        """What they also allow: a crash keeps a fire's cursor without its task."""
+        due = {name: int(name[5:]) * FIRE_EVERY for name in self.fires().intersection(self.lost())}
+        return {
+            name for name, at in due.items() if any(0 <= down - at < BEFORE_A_CRASH for down, _ in crashes)
         }
 
     def buried_unstarted(self):

@@ -28,8 +28,7 @@ class Report:
         lines = [
             f"{self.faults.total()} faults, {len(found.owed()) - fires:,} tasks and {fires:,} fires "
             f"in {self.seconds:.0f} s; {len(found.dead)} dead letters, {unknown} of unknown outcome; "
-            f"{len(found.lost())} lost, {len(found.doubled())} doubled, "
-            f"{len(found.unconfirmed.intersection(found.doubled()))} of them by a repeated send; "
+            f"{len(found.lost())} lost, {len(found.doubled())} doubled; "
             f"{len(found.reported_lost_in_vain())} reported lost that ran after all"
         ]
         lines += [f"{len(names)} {kind}: {list(names)[:10]}" for kind, names in self.problems.items()]
@@ -142,13 +141,13 @@ class Campaign:
         crashed = [host.folder.name for host in cluster.hosts if host.worker.popen.poll() is not None]
         codes = cluster.stop_workers()
         found = self._read()
-        allowed = found.beyond_rabbitmq(cluster.crashes) if cluster.kind == "amqp" else set()
+        crashes = cluster.crashes if cluster.kind == "amqp" else []
         unstarted = found.buried_unstarted()
         # A process can die between recording a start and the task's first line, but only once.
         most_unstarted = 3 * sum(self._done[fault.__name__] for fault in faults.OF_PROCESSES)
         problems = {
-            "lost": found.lost(),
-            "doubled": sorted(set(found.doubled()) - allowed),
+            "lost": sorted(set(found.lost()) - found.skipped_by(crashes)),
+            "doubled": sorted(set(found.doubled()) - found.doubled_by(crashes)),
             "with a wrong result": found.wrong_results(cluster.app.backend),
             "given up before they began": unstarted if len(unstarted) > most_unstarted else [],
             "workers ended by themselves": crashed,

@@ -34,17 +34,10 @@ Store.commit, Consumer.exchange = commit_apart, exchange_carelessly
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize(
-    ("kind", "crash"),
-    [
-        *((kind, kind != "amqp") for kind in BROKERS),
-        # Fails now and then: a task that is being parked as RabbitMQ crashes can be lost.
-        pytest.param("amqp", True, marks=pytest.mark.long),
-    ],
-)
-def test_each_fault_under_load_loses_and_doubles_nothing(tmp_path, kind, crash):
+@pytest.mark.parametrize("kind", BROKERS)
+def test_each_fault_under_load_loses_and_doubles_nothing(tmp_path, kind):
     with own_server(kind, tmp_path) as (url, server), Cluster(tmp_path, url, server) as cluster:
-        kinds = [each for each in faults.possible_on(cluster) if crash or each is not faults.restart_server]
+        kinds = faults.possible_on(cluster)
         report = Campaign(cluster, seed=1).run(kinds, len(kinds), tasks=3000)
     assert not report.problems, f"{report}\n{cluster.logs()}"
     assert len(report.evidence.confirmed) >= 3000

@@ -1,9 +1,8 @@
-"""One holder's connection: it settles a batch and takes the next in one transaction."""
+"""One holder's connection: it settles a batch and takes the next, and learns what it holds after a break."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -12,7 +11,6 @@ from potatoq.brokers.amqp.intake import Intake
 from potatoq.brokers.amqp.journal import Journal
 from potatoq.brokers.amqp.letters import forward
 from potatoq.brokers.amqp.locks import lock, unlock
-from potatoq.brokers.amqp.restarts import boot_id
 from potatoq.brokers.amqp.returning import payload_of
 from potatoq.brokers.amqp.topology import creating, declare_returns, is_quorum, is_temporary
 from potatoq.brokers.ports.queues import Delivery, Holder, QueueSpec, Requeue, Settlement
@@ -43,8 +41,7 @@ class AMQPConsumer:
         self._intake: Intake
         self._marks: list[Arrival] = []
         self._seq = self._handed_out = 0
-        self._boot: bytes | None = None
-        self._in_doubt: list[Delivery] | None = None  # taken by a commit that got no answer
+        self._has_connected = False
         self._quick_batches = 0
         self._wanted = 1.0
         self._busy_since: float | None = None
@@ -58,14 +55,11 @@ class AMQPConsumer:
             if streaming:
                 intake.subscribe(int(self._wanted))
             arrivals = intake.take(limit) if limit > 0 else []
-            released = bool(not streaming and (arrivals or limit <= 0) and intake.release())
-            taken = [
-                Delivery(seq, queue, payload_of(each))
-                for seq, (queue, each) in enumerate(arrivals, self._seq + 1)
-            ]
-            self._seq += len(taken)
-            if taken or settlement or released:
-                self._commit(channel, settlement, taken)
+            if releasing := not streaming and (arrivals or limit <= 0):
+                intake.unsubscribe()
+            taken = self._commit(channel, settlement, arrivals) if arrivals or settlement else []
+            if releasing and not channel.error:
+                self._release(channel)
         self._handed_out = self._seq
         while self._marks:
             self.revocation_mark = max(self.revocation_mark, int(self._marks.pop().body))
@@ -82,18 +76,29 @@ class AMQPConsumer:
             self._quick_batches = self._quick_batches + 1 if quick else 0
         self._busy_since = None
 
-    def _commit(self, channel: Channel, settlement: Settlement, taken: list[Delivery]) -> None:
+    def _commit(
+        self, channel: Channel, settlement: Settlement, arrivals: Sequence[tuple[str, Arrival]] = ()
+    ) -> list[Delivery]:
+        taking = {
+            each.tag: Delivery(seq, queue, payload_of(each))
+            for seq, (queue, each) in enumerate(arrivals, self._seq + 1)
+        }
+        self._seq += len(taking)
         for delivery, _ in settlement.dead:
             if delivery.seq in self._journal.held:
                 forward(channel, delivery, self._queues)
-        self._in_doubt = taken
-        self._broker.holdings.commit(channel, self._journal, settlement, taken)
-        self._in_doubt = None
-        if channel.returned:  # the journal was deleted
+        taken = self._broker.holdings.commit(channel, self._journal, settlement, taking)
+        if channel.returned and not channel.error:  # the journal was deleted
             channel.returned.clear()
             self._journal.declare(channel.link, self._replicated())
-            self._journal.write(channel, self._journal.held, list(self._journal.held.values()))
+            self._journal.rewrite(channel)
             channel.commit()
+        return taken
+
+    def _release(self, channel: Channel, pinned_too: bool = False) -> None:
+        if worn := self._intake.release(pinned_too):
+            taken = self._commit(channel, Settlement(), worn)
+            self._commit(channel, Settlement(requeued=list(map(Requeue, taken))))
 
     def wait(self, timeout: float, wake_fd: int | None = None) -> None:
         with self._session() as channel:
@@ -115,8 +120,7 @@ class AMQPConsumer:
         if overdue := time.monotonic() - self._pinned_since > PINNED_SECONDS:
             self._pinned_since = time.monotonic()
         with self._session() as channel:
-            if self._intake.release(pinned_too=overdue):
-                channel.commit()
+            self._release(channel, pinned_too=overdue)
 
     def close(self) -> None:
         link, channel = self._link, self._channel
@@ -158,22 +162,22 @@ class AMQPConsumer:
 
     def _resume(self, link: Link) -> None:
         """Learn what is held. Others may have settled some, and a failed commit may have taken more."""
-        journal, broker, first = self._journal, self._broker, self._boot is None
+        journal, broker, first = self._journal, self._broker, not self._has_connected
         lock(link, journal.lock)
         broker.roster.enrol(link, self._holder, self._lease)
         if first or not journal.exists(link):
             journal.declare(link, self._replicated())
-        boot, believed = boot_id(link) or os.urandom(16), journal.held
-        if journal.load(link) and self._in_doubt is not None and boot != self._boot:
-            # A server that crashes keeps any part of a commit. Losing nothing may then repeat something.
-            journal.held = believed | {each.seq: each for each in self._in_doubt}
+        believed = journal.held
+        journal.load(link)
         if first:
             self._seq = self._handed_out = max(journal.held, default=0)
+        else:  # after a crash, the journal also has what may or may not have moved
+            journal.held = {seq: each for seq, each in journal.held.items() if seq in believed}
         with link.channel().with_transactions() as channel:
             declare_returns(channel)
             strays = [Requeue(each) for seq, each in journal.held.items() if seq > self._handed_out]
-            self._commit(channel, Settlement(requeued=strays), [])
-        self._boot = boot
+            self._commit(channel, Settlement(requeued=strays))
+        self._has_connected = True
         mark = broker.revocations.follow(link.channel(), journal.lock, self._marks)
         self.revocation_mark = max(self.revocation_mark, mark)
 

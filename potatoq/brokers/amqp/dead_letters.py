@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from potatoq.brokers.amqp import browse
+from potatoq.brokers.amqp.attempt import publication_of
 from potatoq.brokers.amqp.letters import commit_keeping, read_letter
-from potatoq.brokers.amqp.sender import publication_of
 from potatoq.brokers.amqp.topology import DEAD, QUORUM, declare_shared, declare_target
 from potatoq.brokers.ports.queues import DeadLetter, Outgoing
 from potatoq.drivers.amqp.server import Server

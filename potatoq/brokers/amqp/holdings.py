@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from potatoq.brokers.amqp.clock import Clock
 from potatoq.brokers.amqp.journal import Journal
@@ -47,10 +47,12 @@ class AMQPHoldings:
     def settle(self, holder_id: str, settlement: Settlement) -> None:
         journal = Journal(holder_id)
         with self._server.borrow(fenced=True) as link, locked(link, journal.lock):
-            if journal.exists(link) and journal.load(link) and journal.held:
+            if journal.exists(link):
+                journal.load(link)
+            if journal.held:
                 with link.channel().with_transactions() as channel:
                     declare_returns(channel)
-                    self.commit(channel, journal, settlement, [])
+                    self.commit(channel, journal, settlement, {})
             if not journal.held:
                 self.forget(link, journal, holder_id)
 
@@ -59,23 +61,32 @@ class AMQPHoldings:
         self._roster.forget(link, holder_id)
 
     def commit(
-        self, channel: Channel, journal: Journal, settlement: Settlement, taken: Sequence[Delivery]
-    ) -> None:
-        """Settle and record in one transaction, with whatever the channel has acknowledged."""
-        held = dict(journal.held)
+        self, channel: Channel, journal: Journal, settlement: Settlement, taking: Mapping[int, Delivery]
+    ) -> list[Delivery]:
+        """Settle, and take the deliveries with these tags. Returns those, unless the channel closed first."""
+        staying, taken = dict(journal.held), list(taking.values())
         for delivery in settlement.done:
-            held.pop(delivery.seq, None)
-        for delivery, letter in settlement.dead:
-            if held.pop(delivery.seq, None):
-                channel.publish(write_letter(letter))
-        tasks = self._ways_back(
-            channel.link, [each for each in settlement.requeued if held.pop(each.delivery.seq, None)]
-        )
-        for delivery in taken:
-            held[delivery.seq] = delivery
-        journal.write(channel, held, taken)
+            staying.pop(delivery.seq, None)
+        dead = {each.seq: letter for each, letter in settlement.dead if staying.pop(each.seq, None)}
+        requeued = [each for each in settlement.requeued if staying.pop(each.delivery.seq, None)]
+        leaving = [*dead, *(each.delivery.seq for each in requeued)]
+        tasks = self._ways_back(channel.link, requeued)
+        for letter in dead.values():
+            channel.publish(write_letter(letter))
+        journal.write(channel, staying, leaving, taken)
         commit_keeping(channel, tasks)
-        journal.held = held
+        journal.held = staying
+        if channel.error:  # a full queue closes it, which hands back what was being taken
+            with channel.link.channel().with_transactions() as another:
+                journal.seal(another, staying, some_left=True)
+                another.commit()
+            return []
+        if taken or leaving:
+            journal.held |= {each.seq: each for each in taken}
+            channel.ack(taking)
+            journal.seal(channel, journal.held, some_left=bool(leaving))
+            channel.commit()
+        return taken
 
     def _ways_back(self, link: Link, requeued: list[Requeue]) -> list[Publication]:
         if not requeued:

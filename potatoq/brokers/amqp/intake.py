@@ -10,8 +10,7 @@ import contextlib
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from potatoq.brokers.amqp.returning import payload_of, way_back
-from potatoq.brokers.amqp.topology import RETURN, arguments_of, declare, is_temporary
+from potatoq.brokers.amqp.topology import RETURN, arguments_of, declare, is_temporary, refuses_when_full
 from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, QueueSpec
 from potatoq.drivers.amqp.channel import MAX_PREFETCH, Channel
 from potatoq.drivers.amqp.codec import Arrival, decode
@@ -32,8 +31,6 @@ class Source:
         self.pinned = is_temporary(queue) or bool(
             {"x-expires", "x-single-active-consumer"} & arguments.keys()
         )
-        # The rest of a batch could not go back to a full queue.
-        self.refuses = str(arguments.get("x-overflow")).startswith("reject-publish")
 
 
 class Intake:
@@ -42,7 +39,8 @@ class Intake:
         self._channel = channel
         self._sources = deque(Source(queue) for queue in queues)
         self._loose = [source for source in self._sources if not source.pinned]
-        self._one_at_a_time = any(source.refuses for source in self._sources)
+        # The rest of a batch could not go back to a full queue.
+        self._one_at_a_time = any(map(refuses_when_full, queues))
         self._message_bytes = 1
         for queue, source in zip(queues, self._sources, strict=True):
             declare(channel, queue)
@@ -59,42 +57,43 @@ class Intake:
         wanted = max(min(wanted, MAX_BATCH_BYTES // self._message_bytes, MAX_PREFETCH), 1)
         if self.prefetch / 3 < wanted < self.prefetch * 1.5:
             return
-        self._cancel()
+        self.unsubscribe()
         for source in self._loose:
             source.tag = self._channel.consume(source.name, source.inbox, wanted, source.consumer_arguments)
         self.prefetch = wanted
         self._channel.sync()
 
-    def _cancel(self) -> None:
+    def unsubscribe(self) -> None:
+        """Messages may still come until the channel's next wait."""
         for source in self._loose:
             if source.tag:
                 self._channel.cancel(source.tag)
                 source.tag = None
         self.prefetch = 0
 
-    def release(self, pinned_too: bool = False) -> bool:
-        """Unsubscribe, and add to the transaction the return of all that came early. False if nothing did."""
-        if self.prefetch:
-            self._cancel()
-            self._channel.sync()
-        sources = [source for source in self._sources if source.inbox and (pinned_too or not source.pinned)]
-        for source in sources:
-            arrivals, source.inbox[:] = source.inbox[:], []
-            worn = {arrival.tag: arrival for arrival in arrivals if _is_worn(arrival)}
-            self._channel.nack([arrival.tag for arrival in arrivals if arrival.tag not in worn])
-            self._channel.ack(worn)
-            for arrival in worn.values():
-                self._channel.publish(way_back(source.name, payload_of(arrival), 0.0, 0))
-        return bool(sources)
+    def release(self, pinned_too: bool = False) -> list[tuple[str, Arrival]]:
+        """Unsubscribe, and hand back all that came early, except those that must not be delivered again."""
+        self.unsubscribe()
+        self._channel.sync()
+        worn, tags = [], []
+        for source in self._sources if pinned_too else self._loose:
+            for arrival in source.inbox:
+                if _is_worn(arrival):
+                    worn.append((source.name, arrival))
+                else:
+                    tags.append(arrival.tag)
+            source.inbox.clear()
+        if tags:
+            self._channel.nack(tags)
+            self._channel.commit()
+        return worn
 
     def take(self, limit: int) -> list[tuple[str, Arrival]]:
-        """Adds their acknowledgement to the transaction."""
+        """The caller must acknowledge them."""
         limit = 1 if self._one_at_a_time else limit
         if not self.prefetch:
             self._fetch(limit)
-        batch = self._deal(limit)
-        self._channel.ack([arrival.tag for _, arrival in batch])
-        return batch
+        return self._deal(limit)
 
     def _fetch(self, limit: int) -> None:
         """In rounds that double, since nothing tells the size of a message before it comes."""

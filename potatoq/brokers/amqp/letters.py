@@ -51,24 +51,23 @@ def commit_keeping(channel: Channel, tasks: Sequence[Publication]) -> None:
     """Publish tasks and commit. The rest of a commit stands if a queue fails to take one, so that is kept."""
     for task in tasks:
         channel.publish(task)
-    # The server does not say which of them a queue failed to take.
-    everything = (Arrival(0, False, each.exchange, each.key, each.properties, each.body) for each in tasks)
     try:
         channel.commit(ELECTION_SECONDS if tasks else 0)
     except Rejection as error:
         if not error.commit_was_partial:
             raise
-        _bury(channel.link, everything, QUEUE_FULL)
+        bury(channel.link, tasks, QUEUE_FULL)  # the server does not say which of them it was
     except Unanswered as error:
-        _bury(channel.link, everything, QUEUE_SILENT)
+        bury(channel.link, tasks, QUEUE_SILENT)
         raise channel.link.fail("a queue does not answer") from error
     else:
         returned = channel.returned
         channel.returned = [each for each in returned if each.key.startswith("potatoq.")]
-        _bury(channel.link, (each for each in returned if not each.key.startswith("potatoq.")), QUEUE_GONE)
+        bury(channel.link, (each for each in returned if not each.key.startswith("potatoq.")), QUEUE_GONE)
 
 
-def _bury(link: Link, strays: Iterable[Arrival], reason: str) -> None:
+def bury(link: Link, tasks: Iterable[Arrival | Publication], reason: str) -> None:
+    strays = (Arrival(0, False, each.exchange, each.key, each.properties, each.body) for each in tasks)
     if letters := [letter_of(stray, reason, time.time()) for stray in strays]:
         declare_shared(link, DEAD, QUORUM)
         for letter in letters:

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from potatoq.brokers.amqp.attempt import publication_of
 from potatoq.brokers.amqp.clock import Clock
 from potatoq.brokers.amqp.ledger import Book, Ledger
 from potatoq.brokers.amqp.letters import commit_keeping
-from potatoq.brokers.amqp.sender import publication_of
 from potatoq.brokers.amqp.topology import declare_target
 from potatoq.brokers.ports.schedules import Change, Member, Note, Record, View
 from potatoq.drivers.amqp.codec import Publication

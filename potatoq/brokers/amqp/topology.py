@@ -42,6 +42,10 @@ def is_quorum(queue: QueueSpec) -> bool:
     return ("x-queue-type", "quorum") in queue.arguments
 
 
+def refuses_when_full(queue: QueueSpec) -> bool:
+    return str(dict(queue.arguments).get("x-overflow")).startswith("reject-publish")
+
+
 def is_temporary(queue: QueueSpec) -> bool:
     return bool(queue.entity and (queue.entity.auto_delete or queue.entity.exclusive))
 

@@ -26,6 +26,7 @@ MAX_PREFETCH = 65535  # asking for no limit gets 2,000 from a quorum queue
 
 _FLUSH_AT = 64 * 1024  # so that the server starts on a batch while the rest is framed
 _PUBLISH = serialization.dumps("BBB", (*spec.Basic.Publish, 0))
+_COMMIT = serialization.dumps("BB", spec.Tx.Commit)
 _DELIVER = serialization.dumps("BB", spec.Basic.Deliver)
 _frame_start = Struct(">BHI").pack
 _content_start = Struct(">HHQ").pack
@@ -36,6 +37,11 @@ _long_at = Struct(">Q").unpack_from
 
 def frame(kind: int, channel: int, payload: bytes) -> bytes:
     return _frame_start(kind, channel, len(payload)) + payload + b"\xce"
+
+
+def method_frame(channel: int, method: tuple[int, int], types: str = "", *values: Any) -> bytes:
+    """`types` are py-amqp's letters for the values."""
+    return frame(METHOD, channel, serialization.dumps("BB" + types, (*method, *values)))
 
 
 class Census(NamedTuple):
@@ -93,11 +99,9 @@ class Channel:
         return True
 
     def _send(self, method: tuple[int, int], types: str = "", *values: Any) -> None:
-        payload = serialization.dumps("BB" + types, (*method, *values))
-        self.link.outgoing += frame(METHOD, self._number, payload)
+        self.link.outgoing += method_frame(self._number, method, types, *values)
 
     def request(self, method: tuple[int, int], types: str = "", *values: Any) -> None:
-        """`types` are py-amqp's letters for the values."""
         self.check()
         self._send(method, types, *values)
         self._awaited += 1
@@ -140,6 +144,9 @@ class Channel:
                 spec.Exchange.Declare, "BssbbbbbF", 0, name, "", True, False, False, False, False, None
             )
 
+    def delete_exchange(self, name: str) -> None:
+        self.request(spec.Exchange.Delete, "Bsbb", 0, name, False, False)
+
     def declare_queue(
         self,
         name: str,
@@ -169,6 +176,12 @@ class Channel:
 
     def delete_queue(self, queue: str) -> None:
         self.request(spec.Queue.Delete, "Bsbbb", 0, queue, False, False, False)
+
+    def delete_queue_on_close(self, queue: str) -> None:
+        """If the connection is closed, as when the process exits, and not if it is lost."""
+        self.link.last_words[:] = method_frame(
+            self._number, spec.Queue.Delete, "Bsbbb", 0, queue, False, False, False
+        )
 
     def consume(
         self,
@@ -230,9 +243,15 @@ class Channel:
     def was_accepted(self, number: int) -> bool:
         return (number <= self._confirmed or number in self._confirmed_early) and number not in self._refused
 
+    def start_commit(self) -> None:
+        """Nothing more may be sent on this channel until it is answered."""
+        self.check()
+        self.link.outgoing += frame(METHOD, self._number, _COMMIT)
+        self._awaited += 1
+
     def commit(self, patience: float = 0) -> None:
         """With `patience`, wait that long while the server's heartbeats come, and then raise Unanswered."""
-        self.request(spec.Tx.Commit)
+        self.start_commit()
         deadline = time.monotonic() + patience
         while True:
             try:

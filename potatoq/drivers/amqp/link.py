@@ -11,10 +11,11 @@ import time
 import weakref
 from collections.abc import Callable
 from struct import Struct
+from typing import Any
 
 from amqp import serialization, spec
 
-from potatoq.drivers.amqp.channel import METHOD, Channel, frame
+from potatoq.drivers.amqp.channel import METHOD, Channel, frame, method_frame
 from potatoq.drivers.amqp.errors import Unanswered, rejection
 from potatoq.exceptions import StorageError
 
@@ -46,12 +47,14 @@ class Link:
         self.written_at = self._heard_at = self.used_at = time.monotonic()
         self.channels: dict[int, Channel] = {}
         self.declared: set[object] = set()  # for callers, so that they declare a thing once
+        self.attachment: Any = None  # a caller's, for as long as the connection lasts
+        self.last_words = bytearray()  # frames to send on closing
         self._socket = sock
         self._unread = b""
         self.blocked = ""  # why the server has stopped reading
         self._confirming: Channel | None = None
         self._unconfirmed: Channel | None = None
-        self._finalizer = weakref.finalize(self, _say_goodbye, sock)
+        self._finalizer = weakref.finalize(self, _say_goodbye, sock, self.last_words)
         _open_links.add(self)
 
     def channel(self) -> Channel:
@@ -137,6 +140,11 @@ class Link:
                 cause = f"no answer in {self.timeout:g} s"
                 raise Unanswered(self._explain(cause)) if stay else self.fail(cause)
 
+    def answers(self) -> bool:
+        with contextlib.suppress(StorageError), self.channel() as channel:
+            channel.sync()
+        return self.is_open
+
     def wait(self, condition: Callable[[], object], timeout: float, wake_fd: int | None = None) -> bool:
         """Wait for something that may never come. False if the time passed or `wake_fd` is readable."""
         deadline = time.monotonic() + timeout
@@ -191,10 +199,9 @@ class Link:
         self._finalizer()
 
 
-def _say_goodbye(sock: socket.socket) -> None:
+def _say_goodbye(sock: socket.socket, last_words: bytearray) -> None:
     """Without this the server logs a warning. It has confirmed all that matters, so the wait is short."""
-    request = serialization.dumps("BBBsBB", (*spec.Connection.Close, 200, "", 0, 0))
     with sock, contextlib.suppress(OSError):
         sock.settimeout(0.1)
-        sock.sendall(frame(METHOD, 0, request))
+        sock.sendall(last_words + method_frame(0, spec.Connection.Close, "BsBB", 200, "", 0, 0))
         sock.recv(4096)

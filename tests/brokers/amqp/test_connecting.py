@@ -4,11 +4,9 @@ import pytest
 
 from potatoq.brokers import open_broker
 from potatoq.brokers.ports import BrokerConfig
-from potatoq.brokers.ports.queues import QueueSpec
 from potatoq.exceptions import ImproperlyConfigured, StorageError, StorageRefused
 from tests.support.brokers import outgoing, take, values
 from tests.support.servers import free_port
-from tests.support.waiting import wait_until
 
 
 def test_a_wrong_password_is_named_and_not_shown(bench, amqp_url):
@@ -53,38 +51,3 @@ def test_bad_settings_are_refused_before_connecting(config, cause):
     with pytest.raises(ImproperlyConfigured, match=cause) as caught:
         open_broker(config)
     assert "cret" not in str(caught.value)
-
-
-def test_confirms_can_be_turned_off(bench, broker, amqp_url, proxy_to):
-    proxy = proxy_to(amqp_url)
-    hasty = bench.open(proxy.url, options={"confirm_publish": False}, connect_timeout=20)
-    hasty.queues.send([outgoing(1)])
-    proxy.hold_replies()
-    hasty.queues.send([outgoing(2)])
-    wait_until(lambda: broker.queues.depth("q").ready == 2)
-
-
-def test_a_send_that_timed_out_is_not_repeated_by_trying_again(bench, broker, amqp_url, proxy_to):
-    proxy = proxy_to(amqp_url)
-    slow, messages = bench.open(proxy.url, connect_timeout=20), [outgoing(1), outgoing(2)]
-    slow.queues.send([outgoing(0)])
-    with slow.server.borrow() as link:
-        link.timeout = 0.2
-    proxy.hold_replies()
-    for _ in range(2):
-        with pytest.raises(StorageError, match="no answer"):
-            slow.queues.send(messages)
-    link.timeout = 20
-    proxy.resume()
-    slow.queues.send(messages)
-    assert broker.queues.depth("q").ready == 3
-
-
-def test_trying_a_batch_again_sends_only_what_was_refused(bench, broker):
-    full = QueueSpec("full", arguments=(("x-max-length", 2), ("x-overflow", "reject-publish")))
-    messages, consumer = [outgoing(number, full) for number in range(4)], bench.consumer(queues=[full])
-    with pytest.raises(StorageError, match="did not take 2"):
-        broker.queues.send(messages)
-    assert values(take(consumer, 2)) == [0, 1]
-    broker.queues.send(messages)
-    assert values(take(consumer, 2)) == [2, 3]

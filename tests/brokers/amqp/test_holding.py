@@ -6,8 +6,9 @@ import time
 import msgspec
 import pytest
 
-from potatoq.brokers.amqp import dead_letters, queues, stored
+from potatoq.brokers.amqp import dead_letters, holdings, queues, stored
 from potatoq.brokers.amqp.intake import MAX_RETURNS
+from potatoq.brokers.amqp.journal import Journal
 from potatoq.brokers.ports.queues import Outgoing, QueueSpec, Requeue, Settlement
 from potatoq.exceptions import StorageError
 from potatoq.protocol.envelope import unpack
@@ -178,3 +179,59 @@ def test_a_long_ladder_is_counted_from_a_sample_and_purged_whole(bench, broker, 
     assert [broker.queues.depth(name).parked for name in "ab"] == [20, 20]
     assert broker.queues.purge("a") == 20
     assert [broker.queues.depth(name).parked for name in "ab"] == [0, 20]
+
+
+def restart_as_far_as_journals_can_tell(outsider):
+    outsider.queue_purge("potatoq.boot")
+
+
+def cut_off_before_the_seal(monkeypatch):
+    def seal(journal, channel, held, some_left):
+        monkeypatch.undo()
+        raise channel.link.fail("cut off")
+
+    monkeypatch.setattr(Journal, "seal", seal)
+
+
+@each_kind
+def test_a_holder_that_dies_between_copying_and_removing_doubles_nothing(bench, broker, queue, monkeypatch):
+    bench.send("done", "back", "stays", queue=queue)
+    consumer = bench.consumer(queues=[queue])
+    done, back, _ = take(consumer, 3)
+    bench.send("coming", queue=queue)
+    cut_off_before_the_seal(monkeypatch)
+    with pytest.raises(StorageError, match="cut off"):
+        consumer.exchange(Settlement(done=[done], requeued=[Requeue(back)]), 1)
+    assert values(broker.holdings.of("one").deliveries) == ["stays"]
+    other = bench.consumer("two", [queue])
+    assert sorted(values(take(other, 2)) + leftovers(other)) == ["back", "coming"]
+
+
+def test_what_a_crash_may_have_kept_from_leaving_is_still_held(bench, broker, outsider, monkeypatch):
+    bench.send("done", "back")
+    consumer = bench.consumer()
+    done, back = take(consumer, 2)
+    settlement = Settlement(done=[done], requeued=[Requeue(back)])
+    commit = holdings.commit_keeping
+
+    def commit_only_the_entry(channel, tasks):
+        monkeypatch.undo()
+        commit(channel, [])
+        restart_as_far_as_journals_can_tell(outsider)
+        raise channel.link.fail("crashed")
+
+    monkeypatch.setattr(holdings, "commit_keeping", commit_only_the_entry)
+    with pytest.raises(StorageError, match="crashed"):
+        consumer.exchange(settlement, 0)
+    assert values(broker.holdings.of("one").deliveries) == ["back"]
+    consumer.exchange(settlement, 0)
+    assert values(take(consumer, 1)) + leftovers(consumer) == ["back"]
+
+
+def test_what_has_left_stays_gone_after_a_restart(bench, broker, outsider):
+    bench.send("back", "stays")
+    consumer = bench.consumer()
+    back, _ = take(consumer, 2)
+    settle(consumer, requeued=[Requeue(back)])
+    restart_as_far_as_journals_can_tell(outsider)
+    assert values(broker.holdings.of("one").deliveries) == ["stays"]
