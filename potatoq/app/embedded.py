@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-from pathlib import Path
 from typing import Any
 
 from potatoq import _state
@@ -18,6 +17,8 @@ class Potatoq(Celery):
     own_defaults = {"beat_first_look_back": 60.0}  # noqa: RUF012
 
     def __init__(self, main: str | None = None, *args: Any, **kwargs: Any) -> None:
+        from pathlib import Path  # which `Celery` does without, and is slow to import
+
         # Beside the module that makes the app, so that processes started anywhere share one file.
         frame = sys._getframe(1)
         while frame.f_locals.get("self") is self and frame.f_back:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import weakref
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlencode
 
 from potatoq.exceptions import ImproperlyConfigured
 
@@ -39,6 +37,9 @@ def resolved(app: Any, setting: Any, in_memory: str = "memory://") -> Any:
 
 
 def database_url(alias: str) -> str:
+    from pathlib import Path
+    from urllib.parse import quote
+
     from django.db import connections
 
     if alias not in connections:
@@ -61,6 +62,8 @@ def database_url(alias: str) -> str:
 
 
 def _postgres_url(database: dict[str, Any]) -> str:
+    from urllib.parse import quote, urlencode
+
     parameters = {name: value for name, value in database["OPTIONS"].items() if name not in _DJANGOS_OPTIONS}
     if role := database["OPTIONS"].get("assume_role"):
         parameters["options"] = f"{parameters.get('options', '')} -c role={role}".strip()

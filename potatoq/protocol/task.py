@@ -14,7 +14,7 @@ Headers = dict[str, Any]
 Embed = dict[str, Any]  # callbacks, errbacks, chain, chord
 
 MAX_ID_LENGTH = 500
-_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+_UNSTORABLE = r"[\x00\ud800-\udfff]"  # slow to compile, and seldom needed
 
 # How many times a worker has died with this message started.
 DEATHS_HEADER = "potatoq_deaths"
@@ -64,7 +64,9 @@ def read_task(message: Message, decoder: Decoder) -> tuple[Headers, Any, dict[st
 
 def is_usable_id(task_id: object) -> bool:
     """Results are stored a batch at a time, so an id that a store refuses would hold up the others."""
-    return isinstance(task_id, str) and 0 < len(task_id) <= MAX_ID_LENGTH and not _UNSTORABLE.search(task_id)
+    if not isinstance(task_id, str) or not 0 < len(task_id) <= MAX_ID_LENGTH:
+        return False
+    return task_id.isprintable() or not re.search(_UNSTORABLE, task_id)
 
 
 def check_id(task_id: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from potatoq.utils.objects import cached_property
@@ -33,6 +32,8 @@ def available_cpu_count() -> int:
 
 def cgroup_cpu_quota() -> float | None:
     """The tightest CPU limit, in processors, on this process's control group and those above it."""
+    from pathlib import Path
+
     groups = {Path("/")}
     with suppress(OSError):
         for line in Path(PROC_SELF_CGROUP).read_text().splitlines():

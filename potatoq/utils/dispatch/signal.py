@@ -7,7 +7,6 @@ import logging
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 from potatoq.local import PromiseProxy, Proxy
@@ -18,11 +17,11 @@ R = TypeVar("R", bound=Receiver)
 logger = logging.getLogger("celery.utils.dispatch.signal")
 
 
-@dataclass(slots=True, eq=False)
 class _Connection:
-    key: Hashable
-    sender: Any
-    receiver: Callable[[], Receiver | None]
+    def __init__(self, key: Hashable, sender: Any, receiver: Callable[[], Receiver | None]) -> None:
+        self.key = key
+        self.sender = sender
+        self.receiver = receiver
 
 
 class Signal:
