@@ -66,7 +66,7 @@ def status(app: Celery, timeout: float | None, destination: list[str] | None, as
     replies = flatten_reply(_send(app, "ping", {}, timeout, destination, show))
     if as_json:
         _print_json(replies)
-    _print_count(replies, err=as_json)
+    _print_count(replies)
 
 
 @click.command()
@@ -183,9 +183,9 @@ def _print_json(value: Any) -> None:
     click.echo(wire_json.dumps(value))
 
 
-def _print_count(replies: dict[str, Any], err: bool = False) -> None:
+def _print_count(replies: dict[str, Any]) -> None:
     if not _is_quiet():
-        click.echo(f"\n{len(replies)} {pluralize(len(replies), 'node')} online.", err=err)
+        click.echo(f"\n{len(replies)} {pluralize(len(replies), 'node')} online.")
 
 
 def _print_commands(kind: str, known: dict[str, Any]) -> None:

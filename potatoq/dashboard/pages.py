@@ -60,7 +60,7 @@ class Pages:
         return Page("task", {"task": self._monitor.task(task_id)})
 
     def dead(self, request: Request) -> Page:
-        total = self._monitor.dead.count()
+        total = self._readings.dead.get()
         pages = max(math.ceil(total / LETTERS_PER_PAGE), 1)
         number = min(request.query.page_number(), pages)
         letters = self._monitor.dead.list(LETTERS_PER_PAGE, (number - 1) * LETTERS_PER_PAGE)

@@ -56,9 +56,9 @@ def test_a_working_fleet_is_seen_whole_on_every_broker(make_project, broker_url)
     assert (running.state, running.name, running.argsrepr) == ("STARTED", "block", "(<hidden>,)")
     assert {each.name: each.workers for each in monitor.queues()} == {"celery": 1, "unserved": 0}
     assert monitor.health()
-    assert list(json.loads(project.run("status", "--json", "-t", "30", "-d", "celery@first").stdout)) == [
-        "celery@first"
-    ]
+    assert list(
+        json.loads(project.run("-q", "status", "--json", "-t", "30", "-d", "celery@first").stdout)
+    ) == ["celery@first"]
     assert "unregistered" in monitor.task(unknown.id).letter.reason
 
     project.processes[0].kill()
