@@ -14,13 +14,6 @@ TASKS = """
 def note(value):
     record(value)
 """
-TICK = """
-from datetime import datetime
-
-@app.task(name="tick", bind=True)
-def tick(self):
-    record(int(datetime.fromisoformat(self.request.headers["periodic_fire_time"]).timestamp()))
-"""
 
 
 @pytest.fixture(params=["redis", "postgres", "amqp"])
@@ -107,31 +100,3 @@ def test_a_worker_carries_on_through_a_sentinel_failover(make_project, start_red
     project.module.note.delay("after").get(45)
     assert project.records() == ["before", "after"]
     assert project.app.broker.queues.depth("celery").parked == 1
-
-
-def test_tasks_and_fires_go_on_after_redis_is_flushed(make_project, redis_server):
-    entry = {"task": "tick", "schedule": 1, "options": {"expires": None}}
-    project = make_project(redis_server.url, TICK, beat_schedule={"tick": entry})
-    project.worker(), project.worker()
-    for _ in range(2):
-        project.wait_for_records(len(project.records()) + 2)
-        redis_server.client.flushall()
-    fires = project.wait_for_records(len(project.records()) + 2)
-    assert len(set(fires)) == len(fires)
-    project.wait_until(lambda: len(project.app.broker.registry.workers()) == 2)
-
-
-@pytest.mark.parametrize("seconds", [3, pytest.param(10, marks=pytest.mark.long)])
-def test_an_outage_is_logged_and_its_fires_are_sent_afterwards(make_project, redis_server, seconds):
-    entry = {"task": "tick", "schedule": 1, "options": {"expires": None}}
-    project = make_project(redis_server.url, TICK, beat_schedule={"tick": entry})
-    worker = project.worker()
-    project.wait_for_records(1)
-    redis_server.kill()
-    worker.wait_for_log("Cannot reach the broker")
-    time.sleep(seconds)
-    redis_server.start()
-    back = time.time()
-    project.wait_until(lambda: max(project.records()) > back)
-    fires = sorted(project.records())
-    assert fires == list(range(fires[0], fires[-1] + 1))

@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import sys
+import time
 from collections import Counter
 
 import pytest
 
 from potatoq import chord
+from tests.faults.cluster import own_server
 from tests.faults.probes import dead_letters, memory_of
 
 TASKS = """
@@ -54,6 +56,33 @@ def test_a_far_eta_and_a_long_task_outlast_the_visibility_timeout(make_project, 
     project.wait_until(lambda: len(seen(project, "end")) >= 2)
     assert project.module.note.delay("last").get(45)
     assert sorted(seen(project, "start")) == ["eta", "last", "long"]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(400)
+def test_a_far_eta_outlasts_rabbitmqs_consumer_timeout_and_holds_up_no_other(make_project, tmp_path):
+    with own_server("amqp", tmp_path) as (url, node):
+        node.control("eval", "application:set_env(rabbit, consumer_timeout, 60000).")
+        project = make_project(url, TASKS)
+        worker, sent_at = project.worker(), time.time()
+        for countdown in 180, 2:
+            project.module.note.apply_async([countdown], countdown=countdown)
+        project.wait_for_records(4, timeout=240)
+        assert seen(project, "start") == [2, 180]
+        assert all(0 <= at - sent_at - countdown < 10 for _, countdown, at in project.records())
+        assert "Trying again" not in worker.log()
+        assert worker.stop() == 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("pool", ["prefork", "solo"])
+def test_a_worker_that_is_busy_for_a_minute_passes_the_probe(make_project, sqlite_url, pool):
+    project = make_project(sqlite_url, TASKS)
+    project.worker("-P", pool)
+    project.module.gated.delay("long")
+    project.wait_for_records(1)
+    time.sleep(60)
+    assert project.run("health").returncode == 0
 
 
 def test_a_long_task_on_a_live_worker_outlasts_the_lease(make_project, broker_url):

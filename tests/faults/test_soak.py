@@ -1,6 +1,5 @@
 """Nothing grows with the number of tasks that have passed."""
 
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -20,16 +19,13 @@ def quiet(value):
 def echo(value):
     return value
 
-@app.task(name="note", ignore_result=True)
-def note(value, padding=""):
-    record(value)
-
 @app.task(name="hog")
 def hog():
     ballast = b"x" * 100_000_000
     raise ValueError(len(ballast))
 """
 ROUNDS = 10
+BROKERS = ("sqlite", "redis", "postgres", "amqp")
 
 
 def stored_bytes(app, url):
@@ -75,28 +71,27 @@ def test_tasks_that_allocate_and_raise_leave_nothing_behind(make_project, sqlite
     assert memory_of(worker) < 150e6
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
-def test_a_full_disk_refuses_sends_and_pauses_the_worker_with_nothing_lost(make_project, sqlite_url):
-    """A cap on the size of files fails the same writes as a full disk does."""
-    project = make_project(sqlite_url, TASKS)
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [("redis", 1000), *(pytest.param(kind, 10_000, marks=pytest.mark.long) for kind in BROKERS)],
+)
+def test_a_caller_keeps_nothing_of_the_results_it_has_fetched(make_project, request, kind, count):
+    url = request.getfixturevalue(f"{kind}_url")
+    project = make_project(url, TASKS, backend="rpc://" if kind == "amqp" else url)
+    worker = project.worker("-l", "warning", wait=False)
     script = f"""if True:
-        import itertools, resource, {project.module_name} as project
-        from potatoq.exceptions import OperationalError
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
-        try:
-            for number in itertools.count():
-                project.note.delay(number, "x" * 2000)
-        except OperationalError:
-            print(number)
+        import gc, sys, {project.module_name} as project
+        for calls in 1200, {count}:  # rpc:// keeps the last 1,000
+            for number in range(calls):
+                assert project.echo.delay(number).get(45) == number
+            gc.collect()
+            print(sys.getallocatedblocks())
     """
-    confirmed = int(subprocess.check_output([sys.executable, "-c", script], cwd=project.folder))
-    assert project.app.broker.queues.depth("celery").ready == confirmed > 0
-    worker = project.worker("-P", "solo")
-    project.wait_for_records(confirmed)
-    resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (2**16, resource.RLIM_INFINITY))
-    with project.app.bulk():
-        for number in range(confirmed, confirmed + 100):
-            project.module.note.delay(number)
-    worker.wait_for_log("Trying again")
-    resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-    assert sorted(project.wait_for_records(confirmed + 100)) == list(range(confirmed + 100))
+    project.module.echo.delay(0).get(45)
+    memory = memory_of(worker)
+    before, after = map(
+        int, subprocess.check_output([sys.executable, "-c", script], cwd=project.folder).split()
+    )
+    assert after - before < count / 2
+    assert memory_of(worker) - memory < 8e6

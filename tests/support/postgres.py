@@ -78,13 +78,14 @@ class PostgresServer:
 
     password = "s3cret"
 
-    def __init__(self, folder):
+    def __init__(self, folder, disk=None):
         self.folder = folder
+        self._data = (disk or folder) / "data"
         self.port = free_port()
         self.url = f"postgresql://admin:{self.password}@127.0.0.1:{self.port}/postgres"
         (folder / "password").write_text(self.password)
         options = ["--username=admin", "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "-E", "UTF8"]
-        assert self._spawn("initdb", *options, "--no-locale", "data").wait() == 0
+        assert self._spawn("initdb", *options, "--no-locale", self._data).wait() == 0
         self.start()
 
     def _spawn(self, program, *arguments):
@@ -94,7 +95,7 @@ class PostgresServer:
     def start(self):
         # What a killed process wrote is still in the system's cache, so fsync would only cost time.
         options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
-        self.process = self._spawn("postgres", "-D", "data", *options)
+        self.process = self._spawn("postgres", "-D", self._data, *options)
         wait_until(self._answers)
 
     def _answers(self):
@@ -105,6 +106,12 @@ class PostgresServer:
         """Every server process ends at once with no checkpoint, so the next start is a crash recovery."""
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
+
+    close = kill
+
+    def switch_log(self):
+        with contextlib.suppress(psycopg.OperationalError):
+            sql(self.url, "SELECT pg_switch_wal()")
 
 
 @pytest.fixture

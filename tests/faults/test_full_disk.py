@@ -1,0 +1,103 @@
+"""A broker that runs out of room refuses sends, and keeps what it has confirmed."""
+
+import contextlib
+import itertools
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from kombu.exceptions import OperationalError
+
+from tests.faults.probes import dead_letters
+from tests.support.postgres import UNPRIVILEGED, PostgresServer, server_folder
+from tests.support.servers import missing_server
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+TASKS = """
+@app.task(name="note", ignore_result=True)
+def note(value, padding=""):
+    record(value)
+
+@app.task(name="echo")
+def echo(value, padding):
+    record(value)
+    return padding
+"""
+
+
+@pytest.fixture
+def small_disk():
+    """A file system of 80 MB. It is mounted for one process alone, and goes when that ends."""
+    with server_folder() as folder:
+        alone = ["unshare", "--user", "--map-current-user", "--keep-caps", "--mount"]
+        script = f"mount -t tmpfs -o size=80m tmpfs {folder} && echo mounted && exec cat"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([*alone, "sh", "-c", script], **pipes, **UNPRIVILEGED) as process:
+            if not process.stdout.readline():
+                missing_server("A mount of one's own")
+            yield Path(f"/proc/{process.pid}/root{folder}")
+
+
+@contextlib.contextmanager
+def filled(disk):
+    def run(*command):
+        return subprocess.run(command, capture_output=True, text=True, **UNPRIVILEGED)
+
+    assert "No space" in run("dd", "if=/dev/zero", f"of={disk}/ballast", "bs=1M").stderr
+    yield
+    assert run("rm", disk / "ballast").returncode == 0
+
+
+@pytest.mark.parametrize("full", ["tables", "log"])
+def test_postgres_refuses_sends_and_the_worker_waits_with_nothing_lost(make_project, small_disk, full):
+    with server_folder() as folder, contextlib.closing(PostgresServer(folder, small_disk)) as server:
+        project = make_project(server.url, TASKS, backend=server.url)
+        worker, echo = project.worker("-l", "warning", wait=False), project.module.echo
+        echo.delay(-1, "").get(45)
+        confirmed = [echo.apply_async([number, os.urandom(500).hex()], countdown=2) for number in range(200)]
+        with filled(small_disk):
+            if full == "log":  # the server cannot go on without a new segment, and ends
+                server.switch_log()
+            with pytest.raises(OperationalError):
+                for number in itertools.count(200):
+                    confirmed.append(echo.delay(number, os.urandom(500).hex()))
+            worker.wait_for_log("Trying again")
+        if full == "log":
+            server.kill()
+            server.start()
+        echo.delay(-2, "").get(45)
+        assert all(len(result.get(45)) == 1000 for result in confirmed)
+        ran = [number for number in project.records() if 0 <= number != len(confirmed)]
+        assert sorted(ran) == list(range(len(confirmed)))
+        assert not dead_letters(project.app)
+        assert worker.stop() == 0
+
+
+def test_sqlite_refuses_sends_and_the_worker_waits_with_nothing_lost(make_project, sqlite_url):
+    """A cap on the size of files fails the same writes as a full disk does."""
+    project = make_project(sqlite_url, TASKS)
+    script = f"""if True:
+        import itertools, resource, {project.module_name} as project
+        from potatoq.exceptions import OperationalError
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+        try:
+            for number in itertools.count():
+                project.note.delay(number, "x" * 2000)
+        except OperationalError:
+            print(number)
+    """
+    confirmed = int(subprocess.check_output([sys.executable, "-c", script], cwd=project.folder))
+    assert project.app.broker.queues.depth("celery").ready == confirmed > 0
+    worker = project.worker("-P", "solo")
+    project.wait_for_records(confirmed)
+    resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (2**16, resource.RLIM_INFINITY))
+    with project.app.bulk():
+        for number in range(confirmed, confirmed + 100):
+            project.module.note.delay(number)
+    worker.wait_for_log("Trying again")
+    resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert sorted(project.wait_for_records(confirmed + 100)) == list(range(confirmed + 100))
