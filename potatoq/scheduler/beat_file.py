@@ -7,13 +7,19 @@ import io
 import os
 import pickle
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from potatoq.exceptions import ScheduleError
 from potatoq.utils.instants import aware
 
 _SUFFIXES = (".db", ".dat", ".dir", ".bak")
+
+
+class LastRun(NamedTuple):
+    task: str
+    at: datetime  # for an entry that never ran, when beat first saw it
+    has_run: bool
 
 
 class _Inert:
@@ -58,8 +64,8 @@ def exists(path: str | os.PathLike[str]) -> bool:
     return any(os.path.isfile(f"{path}{suffix}") for suffix in ("", *_SUFFIXES))
 
 
-def last_runs(path: str | os.PathLike[str]) -> dict[str, tuple[str, datetime]]:
-    """By entry name, the task and its last run. For an entry that never ran, it is when beat first saw it."""
+def last_runs(path: str | os.PathLike[str]) -> dict[str, LastRun]:
+    """By entry name."""
     path = os.fspath(path)
     if not exists(path):
         raise ScheduleError(f"There is no schedule file at {path}.")
@@ -67,8 +73,8 @@ def last_runs(path: str | os.PathLike[str]) -> dict[str, tuple[str, datetime]]:
     try:
         with dbm.open(stem if suffix in _SUFFIXES and not dbm.whichdb(path) else path, "r") as file:
             entries = _Reader(io.BytesIO(file[b"entries"])).load()
-        runs = {name: entry.arguments[1:3] for name, entry in entries.items()}
-        return {name: (task, aware(last)) for name, (task, last) in runs.items()}
+        runs = {name: entry.arguments[1:4] for name, entry in entries.items()}
+        return {name: LastRun(task, aware(at), bool(count)) for name, (task, at, count) in runs.items()}
     except Exception as error:  # a damaged pickle can raise anything
         raise ScheduleError(
             f"{path} cannot be read as Celery beat's schedule file: {error!r}. Stop beat first, and run this "

@@ -19,22 +19,24 @@ def from_beat(survey: Survey, path: str | os.PathLike[str]) -> dict[str, datetim
     from potatoq.scheduler.beat_file import last_runs
 
     taken = {}
-    for name, (task, last_run) in last_runs(path).items():
+    for name, (task, last_run, has_run) in last_runs(path).items():
         key = key_of(name, task)
         entry = survey.entry(key, survey.mirror.states.get(key))
         if entry is not None and entry.problem is None:
             instant = min(last_run.timestamp(), survey.now)
-            state = records.update(survey.claims.store, key, partial(_carried_on, entry, instant))
-            if state is not None and state.cursor == instant:
+            state = records.update(survey.claims.store, key, partial(_carried_on, entry, instant, has_run))
+            if has_run and state is not None and state.cursor == instant:
                 taken[name] = last_run
     return taken
 
 
-def _carried_on(entry: Entry, last_run: float, state: State | None) -> Update | None:
+def _carried_on(entry: Entry, last_run: float, has_run: bool, state: State | None) -> Update | None:
     state = state or states.blank(entry.name, entry.task)
     if state.cursor is not None and state.cursor >= last_run:
         return None
-    state.cursor = state.last_sent = last_run
+    state.cursor = last_run
+    if has_run:
+        state.last_sent = last_run
     state.timing = states.CUSTOM_TIMING if entry.unpredictable else entry.timing_fingerprint
     return Update(state)
 

@@ -14,7 +14,6 @@ import msgspec
 
 from potatoq.brokers.ports.queues import Queues
 from potatoq.brokers.ports.schedules import Change, Note, Record, ScheduleStore, View
-from potatoq.exceptions import StorageError
 from potatoq.scheduler import history
 from potatoq.scheduler import state as states
 
@@ -55,7 +54,7 @@ class RelayedStore:
             return
         try:
             self._queues.send([message for change in changes for message in change.send])
-        except StorageError as error:
+        except Exception as error:  # the claims are won, so the caller must not try again
             names = sorted({str(each.message.headers.get("periodic")) for c in changes for each in c.send})
             logger.error(
                 "The broker failed while runs of %s were being sent: %s. They may be lost, and are not sent "

@@ -122,7 +122,7 @@ def test_a_real_celery_beat_is_noticed_and_its_file_is_read(make_project, redis_
     project.wait_until(lambda: subjects() >= {f"process {beat.pid}", "Celery beat", "celerybeat-schedule"})
     beat.stop()
     assert f"process {beat.pid}" not in subjects()
-    task, last_run = last_runs(project.folder / "celerybeat-schedule")["pulse"]
+    task, last_run, _ = last_runs(project.folder / "celerybeat-schedule")["pulse"]
     assert (task, last_run.tzinfo) == ("t", ZoneInfo("Asia/Tokyo"))
     assert started < last_run < datetime.now(UTC)
 

@@ -57,17 +57,20 @@ def test_the_last_runs_of_a_stopped_beat_are_taken_over(cluster, tmp_path_factor
             import celery.beat
 
             app = celery.Celery(broker="memory://")
-            app.conf.beat_schedule = dict.fromkeys(("job", "other"), dict(task="ping", schedule=600))
+            app.conf.beat_schedule = dict.fromkeys(("job", "other", "new"), dict(task="ping", schedule=600))
             beat = celery.beat.PersistentScheduler(app, schedule_filename={str(path)!r})
             beat.schedule["job"].last_run_at = datetime(2030, 1, 7, 7, 50, 0, 30, UTC)
             beat.schedule["other"].last_run_at = datetime(2030, 1, 7, 8, 0, 0, 30, UTC)
+            beat.schedule["new"].last_run_at = datetime(2030, 1, 7, 8, 0, 10, tzinfo=UTC)
+            beat.schedule["job"].total_run_count = beat.schedule["other"].total_run_count = 1
             beat.close()
         """
         subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True, cwd=path.parent)
     cluster.now = instant("08:00:30")
-    app = cluster.app(SCHEDULE, beat_first_look_back=60)
+    app = cluster.app(SCHEDULE | {"new": {"schedule": 600}}, beat_first_look_back=60)
     assert app.schedules.import_beat(path).keys() == {"job", "other"}
     assert app.schedules.last_runs()["other"] == datetime(2030, 1, 7, 8, 0, 0, 30, UTC)
+    assert "new" not in app.schedules.last_runs(), "beat never sent it"
     cluster.start(app)
     assert [run.periodic for run in cluster.sent()] == ["job"]
     assert "job" not in app.schedules.import_beat(path), "a cursor never moves back"
