@@ -112,6 +112,10 @@ def _source_of(schedule: Any, zone: str, dst: str) -> Source:
         raise ScheduleError(
             f"schedule {quoted(schedule)} has its own is_due, so its times cannot be predicted"
         )
+    if getattr(schedule, "nowfun", None):
+        logger.warning(
+            "The nowfun of %r is not used: its fires follow the broker's clock, in %s.", schedule, zone
+        )
     kind = _stock_kind(schedule)
     if kind == "crontab":
         return WallClock(crontab_pattern(schedule), zone, dst)

@@ -150,3 +150,16 @@ def test_entries_of_any_form_need_a_store_on_other_transports(make_project, tmp_
     source = "app.periodic('tick', every=5)(lambda: None)"
     project = make_project("filesystem://", source, backend="disabled", broker_transport_options=folders)
     assert [(level, subject) for level, subject, _ in findings_of(project)] == [("warning", "broker_url")]
+
+
+def test_a_nowfun_is_not_passed_over_in_silence(make_project, sqlite_url):
+    source = """
+    from datetime import datetime
+    from celery.schedules import crontab
+
+    app.task(name="t", shared=False)(lambda: None)
+    app.conf.beat_schedule = {"e": {"task": "t", "schedule": crontab(0, 8, nowfun=datetime.now)}}
+    """
+    project = make_project(sqlite_url, source)
+    assert ("warning", "entry e", "Its nowfun is not used, so its times are in UTC.") in findings_of(project)
+    assert "nowfun" in project.run("schedule", "--offline").stderr

@@ -39,8 +39,13 @@ def examine(app: Celery) -> Iterator[Finding]:
             advice = "Nothing: one elected worker asks it, as beat does."
             yield Finding("note", subject, "It has its own is_due, so its times cannot be listed.", advice)
         elif row := (app.conf.beat_schedule or {}).get(entry.name):
-            expiring += "expires" not in declared.calls[key].options
+            may_expire = entry.overlap and entry.catch_up != "all"
+            expiring += may_expire and "expires" not in declared.calls[key].options
             yield from _interval(entry) if entry.is_interval else _clock_change(entry, row.get("schedule"))
+            if getattr(row.get("schedule"), "nowfun", None):
+                message = f"Its nowfun is not used, so its times are in {entry.timetable.zone}."
+                advice = 'If nowfun chose its time zone, give the entry a "timezone".'
+                yield Finding("warning", subject, message, advice)
     if expiring:
         yield Finding(
             "note",
