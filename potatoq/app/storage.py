@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import quote
 
 from potatoq.brokers import open_broker
 from potatoq.brokers.ports import Broker, BrokerConfig
@@ -176,6 +175,8 @@ class Storage:
 
 
 def _url_from_parts(conf: Settings, scheme: str, host: str) -> str:
+    from urllib.parse import quote
+
     user, password = quote(conf.broker_user or "", safe=""), quote(str(conf.broker_password or ""), safe="")
     login = f"{user}:{password}@" if user or password else ""
     port = f":{conf.broker_port}" if conf.broker_port else ""
