@@ -8,7 +8,7 @@ import sys
 from importlib.metadata import version
 from time import monotonic
 
-from benchmarks import peers, versus
+from benchmarks import alone, commands, peers, versus
 from benchmarks.report import US, section_lines
 from benchmarks.servers import BROKERS, Servers
 from benchmarks.trial import ROOT
@@ -20,11 +20,11 @@ SECTIONS = {
     "bulk": ("Sending in bulk", peers.bulk_cases, 3),
     "celery": ("Beside Celery on Redis", versus.celery_cases, 3),
     "wide": ("Other workloads on Redis", versus.wide_cases, 1),
-    "commands": ("Commands", versus.command_cases, 1),
-    "own": ("Commands that Celery lacks", versus.own_command_cases, 1),
-    "results": ("Results kept on the broker's server", versus.result_cases, 1),
-    "idle": ("An idle worker", versus.idle_cases, 1),
-    "backlog": ("Ten times the backlog", versus.backlog_cases, 1),
+    "commands": ("Commands", commands.shared_cases, 1),
+    "own": ("Commands that Celery lacks", commands.own_cases, 1),
+    "results": ("Results kept on the broker's server", alone.result_cases, 1),
+    "idle": ("An idle worker", alone.idle_cases, 1),
+    "backlog": ("Ten times the backlog", alone.backlog_cases, 1),
 }
 PAGE = ROOT / "docs/performance.md"
 PACKAGES = ("potatoq", "celery", "huey", "dramatiq", "taskiq", "pgqueuer")

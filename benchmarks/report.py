@@ -48,7 +48,7 @@ class Case:
         ratio = ""
         if peer and US in medians:
             times = medians[US] / medians[peer]
-            ratio = f"{times if self.unit.endswith('/s') else 1 / times:.1f}"
+            ratio = f"{times if self.unit.endswith('/s') else 1 / times:.3g}"
         others = [f"{name} {_figure(value)}" for name, value in medians.items() if name not in (US, peer)]
         others += [f"{name} failed" for name in sorted(self.failed - {US})]
         ours = _figure(medians[US]) if US in medians else "failed" if US in self.failed else "not run"

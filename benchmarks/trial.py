@@ -3,6 +3,7 @@
 import array
 import contextlib
 import json
+import mmap
 import os
 import signal
 import subprocess
@@ -17,6 +18,7 @@ import psutil
 
 ROOT = Path(__file__).parent.parent
 PATIENCE = 60
+NOT_RUN = bytes(8)
 
 
 class TrialFailed(Exception):
@@ -33,6 +35,8 @@ class Trial(contextlib.ExitStack):
         self.url = self.enter_context(servers.empty(broker, self.folder, self.queue))
         self._stamps = self.folder / "stamps"
         self._stamps.write_bytes(bytes(8 * (tasks + 100)))
+        with self._stamps.open("rb") as file:
+            self._mapped = self.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         self._log = self.enter_context((self.folder / "log").open("ab"))
         self._env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         self._env |= {"PYTHONPATH": str(ROOT), **(env or {})}
@@ -53,6 +57,12 @@ class Trial(contextlib.ExitStack):
             )
         except subprocess.SubprocessError as error:
             raise self._failure(error) from None
+
+    def time_run(self, arguments):
+        """Milliseconds from launch to exit."""
+        started = monotonic()
+        self.run(arguments)
+        return (monotonic() - started) * 1000
 
     def client(self, module, action, setup=None, **arguments):
         command = ["-m", "benchmarks.client", module, action, json.dumps(arguments)]
@@ -82,12 +92,12 @@ class Trial(contextlib.ExitStack):
         for worker in self.workers:
             self._signal(worker, signal.SIGCONT)
 
-    def wait_until(self, condition):
+    def wait_until(self, condition, pause=0.05):
         deadline = monotonic() + PATIENCE
         while not condition():
             if monotonic() > deadline or any(worker.poll() is not None for worker in self.workers):
                 raise self._failure("The worker stalled or ended.")
-            time.sleep(0.05)
+            time.sleep(pause)
 
     def wait_until_ready(self):
         ready = self.folder / "ready"
@@ -97,14 +107,15 @@ class Trial(contextlib.ExitStack):
         return array.array("d", self._stamps.read_bytes())[: self.tasks]
 
     def wait_for_first(self):
-        self.wait_until(lambda: self._stamps.read_bytes().strip(b"\0"))
-        return min(filter(None, self.stamps()))
+        self.wait_until(lambda: self._mapped[:] != bytes(len(self._mapped)))
 
-    def drain_rate(self, seconds):
+    def drain_rate(self, seconds, first=None):
         """Tasks a second until all have run or the time is up, less the first and last twentieth."""
-        deadline = self.wait_for_first() + seconds
-        self.wait_until(lambda: 0.0 not in self.stamps() or monotonic() > deadline)
-        times = sorted(filter(None, self.stamps()))
+        self.wait_for_first()
+        deadline, first = monotonic() + seconds, first or self.tasks
+        # Searched from the end and in place, because this process competes with the workers.
+        self.wait_until(lambda: self._mapped.rfind(NOT_RUN, 0, 8 * first) < 0 or monotonic() > deadline)
+        times = sorted(filter(None, self.stamps()))[:first]
         if len(times) < 2:
             raise self._failure("Only one task ran.")
         margin = len(times) // 20
