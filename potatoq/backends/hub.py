@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import queue
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
 
 from potatoq.backends.watches import News, Watch
 from potatoq.drivers.polling import wait_for
+from potatoq.utils.bell import Bell
 
 Receiver = Callable[[News], None]
 IDLE_SECONDS = 5.0
@@ -21,12 +20,11 @@ class Hub:
     """Receivers are called on the hub's thread, which ends when nobody has waited for a while."""
 
     def __init__(self, open_watch: Callable[[], Watch]) -> None:
-        self.pid = os.getpid()
         self._open_watch = open_watch
         self._lock = threading.RLock()  # the collector may end a wait at any point
         self._receivers: dict[str, set[Receiver]] = {}
         self._changed: set[str] = set()
-        self._bell: socket.socket | None = None
+        self._bell: Bell | None = None  # while the thread runs
 
     def subscribe(self, task_ids: Iterable[str], receiver: Receiver) -> None:
         with self._lock:
@@ -34,12 +32,9 @@ class Hub:
                 self._receivers.setdefault(task_id, set()).add(receiver)
                 self._changed.add(task_id)
             if self._bell is None:
-                self._bell, ear = socket.socketpair()
-                self._bell.setblocking(False)
-                ear.setblocking(False)
-                threading.Thread(target=self._run, args=(ear,), name="potatoq-results", daemon=True).start()
-            with contextlib.suppress(BlockingIOError):
-                self._bell.send(b"!")
+                self._bell = bell = Bell()
+                threading.Thread(target=self._run, args=(bell,), name="potatoq-results", daemon=True).start()
+            self._bell.ring()
 
     def unsubscribe(self, task_ids: Iterable[str], receiver: Receiver) -> None:
         with self._lock:
@@ -50,13 +45,14 @@ class Hub:
                         del self._receivers[task_id]
                         self._changed.add(task_id)
 
-    def _run(self, ear: socket.socket) -> None:
+    def _run(self, bell: Bell) -> None:
         watch = self._open_watch()
-        with ear, contextlib.closing(watch):
-            while self._is_needed(ear):
+        with contextlib.closing(bell), contextlib.closing(watch):
+            while self._is_needed(bell):
                 try:
-                    self._follow_changes(watch, ear)
-                    news = watch.poll(1.0, ear.fileno())
+                    bell.reset()
+                    self._follow_changes(watch)
+                    news = watch.poll(1.0, bell.fd)
                 except Exception as error:
                     with self._lock:
                         news = [(task_id, error) for task_id in self._receivers]
@@ -65,18 +61,15 @@ class Hub:
                 else:
                     self._deliver(news)
 
-    def _is_needed(self, ear: socket.socket) -> bool:
-        if self._receivers or self._changed or wait_for((ear.fileno(),), IDLE_SECONDS):
+    def _is_needed(self, bell: Bell) -> bool:
+        if self._receivers or self._changed or wait_for((bell.fd,), IDLE_SECONDS):
             return True
         with self._lock:
-            if not self._receivers and self._bell is not None:
-                self._bell.close()
+            if not self._receivers:
                 self._bell = None
             return self._bell is not None
 
-    def _follow_changes(self, watch: Watch, ear: socket.socket) -> None:
-        with contextlib.suppress(BlockingIOError):
-            ear.recv(65536)
+    def _follow_changes(self, watch: Watch) -> None:
         with self._lock:
             changed, self._changed = self._changed, set()
             wanted = {task_id for task_id in changed if task_id in self._receivers}

@@ -12,6 +12,7 @@ from potatoq.backends import chords
 from potatoq.backends.keyvalue import KeyValueStoreBackend
 from potatoq.exceptions import BackendStoreError, StorageError
 from potatoq.protocol.serializers import MAX_BODY_BYTES
+from potatoq.utils.outages import retry_pause
 
 # A worker's batches pass these by, so a subclass that overrides one gets no batches.
 _WRITING_METHODS = ("mark_as_done", "store_result", "_store_result", "_set_with_state", "set", "encode")
@@ -97,9 +98,7 @@ class NativeBackend(KeyValueStoreBackend):
             except StorageError as error:
                 if not self.exception_safe_to_retry(error) or tries == policy["max_retries"]:
                     raise
-            time.sleep(
-                min(policy["interval_start"] + tries * policy["interval_step"], policy["interval_max"])
-            )
+            time.sleep(retry_pause(policy, tries))
         return None
 
     def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:

@@ -17,7 +17,8 @@ from potatoq.protocol.envelope import unpack
 from potatoq.protocol.serializers import Decoder
 from potatoq.utils import uuid
 from potatoq.worker.board import Board
-from potatoq.worker.options import Options, state_folder
+from potatoq.worker.folder import state_folder
+from potatoq.worker.options import Options
 from potatoq.worker.recovery import Recovery
 from potatoq.worker.revoked import Revoked
 from potatoq.worker.site import Site

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import errno
+import logging
 import os
 import platform
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from potatoq.exceptions import SecurityError, SecurityWarning
+from potatoq.exceptions import SecurityError
 from potatoq.platforms.daemons import detached as detached
 from potatoq.platforms.daemons import maybe_drop_privileges as maybe_drop_privileges
 from potatoq.platforms.daemons import parse_gid as parse_gid
@@ -24,6 +24,8 @@ from potatoq.platforms.handlers import signals as signals
 from potatoq.platforms.pidfiles import LockFailed as LockFailed
 from potatoq.platforms.pidfiles import Pidfile as Pidfile
 from potatoq.platforms.pidfiles import create_pidlock as create_pidlock
+
+logger = logging.getLogger("celery.platforms")
 
 EX_OK, EX_FAILURE, EX_USAGE, EX_UNAVAILABLE, EX_CANTCREAT = 0, 1, 64, 69, 73
 SYSTEM = platform.system()
@@ -42,9 +44,7 @@ def check_privileges(accept_content: Iterable[str]) -> None:
             "Use --uid, or set the environment variable C_FORCE_ROOT."
         )
     if not C_FORCE_ROOT:
-        warnings.warn(
-            "The worker runs as root. Choose another user with --uid.", SecurityWarning, stacklevel=2
-        )
+        logger.warning("The worker runs as root. Choose another user with --uid.")
 
 
 def set_process_title(progname: str, info: str | None = None) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter
-from datetime import UTC, datetime
 
 from potatoq import signals
 from potatoq.app import trace
@@ -18,6 +17,7 @@ from potatoq.protocol.envelope import Message, unpack
 from potatoq.protocol.serializers import Decoder
 from potatoq.protocol.task import COPY_HEADER, TURN_HEADER, is_usable_id
 from potatoq.utils.imports import symbol_by_name
+from potatoq.utils.instants import aware
 from potatoq.utils.text import printable
 from potatoq.utils.time import rate
 from potatoq.worker.endings import Endings
@@ -127,12 +127,12 @@ class Admission:
         job.watched = True
         job.soft_limit = float(request.soft_time_limit or plan.soft_limit)
         job.hard_limit = float(request.time_limit or plan.hard_limit)
-        if request.expires and self.instant(request.expires) <= self._now():
+        if request.expires and _instant(request.expires) <= self._now():
             job.expired = True
             return None
         if self._revoked.keys and request in self._revoked:
             return None
-        if request.eta and (due := self.instant(request.eta)) > self._now():
+        if request.eta and (due := _instant(request.eta)) > self._now():
             if self._site.options.task_events:
                 self._site.events.received(request)
             return Requeue(job.delivery, due=due)
@@ -151,15 +151,6 @@ class Admission:
         if wait <= 0:
             return None
         return Requeue(job.delivery, with_headers(job.delivery, {TURN_HEADER: now + wait}), now + wait)
-
-    def instant(self, text: str) -> float:
-        try:
-            moment = datetime.fromisoformat(text)
-        except (TypeError, ValueError):
-            raise MessageError(f"{text!r:.80} is not an ISO 8601 time") from None
-        if moment.tzinfo is None:
-            moment = moment.replace(tzinfo=UTC if self._app.conf.enable_utc else self._app.timezone)
-        return moment.timestamp()
 
     def _now(self) -> float:
         """On the broker's clock, which is the one that releases parked messages."""
@@ -191,6 +182,13 @@ class Admission:
             request = request or Context(id=task_id, task=name if isinstance(name, str) else None)
             self.endings.never_ran(request, error)
         return dead_letter(delivery, reason, task_id, name)
+
+
+def _instant(text: str) -> float:
+    try:
+        return aware(text).timestamp()
+    except (TypeError, ValueError):
+        raise MessageError(f"{text!r:.80} is not an ISO 8601 time") from None
 
 
 def _own(of_task: float | None, of_app: float | None, of_worker: float | None) -> float:

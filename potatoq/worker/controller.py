@@ -11,20 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from potatoq import bootsteps, concurrency, platforms, scheduler, signals
 from potatoq._state import app_or_default
-from potatoq.app import settings
-from potatoq.brokers import kind_of
-from potatoq.exceptions import ImproperlyConfigured, QueueNotFound
 from potatoq.monitor.meter import Meter
 from potatoq.utils import cached_property, launch
-from potatoq.utils.nodenames import default_nodename, host_format, node_format, worker_direct
-from potatoq.utils.text import str_to_list
-from potatoq.utils.time import rate
-from potatoq.worker import forks
+from potatoq.utils.nodenames import default_nodename, host_format, node_format
+from potatoq.worker import forks, preflight
 from potatoq.worker.banner import banner
 from potatoq.worker.board import Board
 from potatoq.worker.consumer import Consumer
 from potatoq.worker.control import questions
-from potatoq.worker.options import Options, state_folder
+from potatoq.worker.folder import state_folder
+from potatoq.worker.options import Options
 from potatoq.worker.presence import Presence
 from potatoq.worker.shutdown import Shutdown
 from potatoq.worker.site import Site
@@ -47,18 +43,14 @@ class WorkController:
         self.app = app = app_or_default(app or self.app)
         self.hostname = host_format(default_nodename(hostname))
         app.loader.init_worker()
-        for module in _names(given.get("include")):
-            self._include(module)
+        preflight.include(app, given.get("include"))
         if self.owns_process:
             signals.celeryd_init.send(self.hostname, instance=self, conf=app.conf, options=given)
         app.finalize()
-        self._problems = self._check()
+        self._problems = preflight.check(app)
         self.options = Options.resolve(app, given | {"hostname": self.hostname})
-        if self.options.pool == "prefork" and kind_of(app.broker_url()) == "memory":
-            raise ImproperlyConfigured(
-                "memory:// is private to one process. Use the solo or threads pool with it."
-            )
-        self._select_queues()
+        preflight.check_pool(app, self.options)
+        preflight.select_queues(app, self.options)
         self._schedule_lines = scheduler.startup_lines(app) if self.options.run_scheduler else []
         self.consumer = Consumer(self)
         board = Board(self.options.most_slots if self.options.pool == "prefork" else 1)
@@ -80,46 +72,6 @@ class WorkController:
 
     def __repr__(self) -> str:
         return f"<Worker: {self.hostname}>"
-
-    def _include(self, module: str) -> None:
-        try:
-            self.app.loader.import_task_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise
-            raise ImproperlyConfigured(f"Cannot include {module!r}: there is no such module.") from None
-
-    def _check(self) -> list[settings.Problem]:
-        app = self.app
-        for error in app.handler_errors:
-            raise ImproperlyConfigured(f"A handler failed while the app was set up: {error!r}") from error
-        problems = settings.check(app.conf)
-        if fatal := [problem.message for problem in problems if problem.fatal]:
-            raise ImproperlyConfigured(" ".join(fatal))
-        for task in app.tasks.values():
-            if not str(task.Strategy).endswith(".worker.strategy:default"):
-                raise ImproperlyConfigured(
-                    f"Task {task.name!r} has its own Strategy, which potatoq cannot use."
-                )
-            try:
-                rate(task.rate_limit)
-            except (ValueError, KeyError):
-                raise ImproperlyConfigured(
-                    f"Task {task.name!r} has the rate limit {task.rate_limit!r}. "
-                    "Write it like '10/s', '5/m' or '1/h'."
-                ) from None
-        _ = app.broker, app.backend  # a bad URL or a missing driver shows now, and once
-        return problems
-
-    def _select_queues(self) -> None:
-        queues = self.app.publisher.queues
-        try:
-            queues.select(_names(self.options.queues))
-        except QueueNotFound as error:
-            raise ImproperlyConfigured(f"{error.args[0]}, and task_create_missing_queues is off.") from None
-        queues.deselect(_names(self.options.exclude_queues))
-        if self.app.conf.worker_direct:
-            queues.select_add(worker_direct(self.hostname))
 
     @property
     def pool(self) -> Any:
@@ -260,7 +212,3 @@ class Worker(WorkController):
             os.execv(sys.executable, sys.orig_argv)
         if self._left_tasks_running:
             forks.exit_now(self.exitcode)
-
-
-def _names(queues: Any) -> list[str]:
-    return [name.strip() for name in str_to_list(queues or ()) if name.strip()]

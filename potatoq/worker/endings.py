@@ -15,7 +15,7 @@ from potatoq.brokers.ports.queues import Requeue
 from potatoq.protocol.task import DEATHS_HEADER
 from potatoq.utils.einfo import ExceptionInfo
 from potatoq.utils.text import printable
-from potatoq.worker.jobs import Fate, Job, dead_letter, is_periodic, with_headers
+from potatoq.worker.jobs import Fate, Job, as_given, dead_letter, deaths_with_this, is_periodic, with_headers
 from potatoq.worker.journal import Death
 from potatoq.worker.request import request_of
 from potatoq.worker.site import Site
@@ -57,7 +57,7 @@ class Endings:
 
     def timed_out(self, job: Job, limit: float) -> Fate:
         task = job.plan.task
-        limit = int(limit) if limit == int(limit) else limit
+        limit = as_given(limit)
         logger.error("Hard time limit (%ss) exceeded for %s", limit, _label(job.request))
         self.call_hook(request_of(job).on_timeout, False, limit)
         if task.acks_late and not _acks(task, task.acks_on_timeout):
@@ -100,8 +100,7 @@ class Endings:
             logger.exception("%s raised", getattr(hook, "__qualname__", hook))
 
     def _again(self, job: Job, error: Exception) -> Fate:
-        deaths = job.request.get(DEATHS_HEADER)
-        deaths = deaths + 1 if type(deaths) is int and deaths > 0 else 1
+        deaths = deaths_with_this(job.message.headers)
         if deaths < self._site.app.conf.task_max_deliveries:
             logger.warning("Task %s goes back to its queue: %s", _label(job.request), error)
             return Requeue(

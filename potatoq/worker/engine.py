@@ -14,7 +14,7 @@ from time import monotonic
 from typing import Any, Protocol
 
 from potatoq.exceptions import StorageError
-from potatoq.worker.bell import Bell
+from potatoq.utils.bell import Bell
 from potatoq.worker.board import Slot
 from potatoq.worker.feed import Feed
 from potatoq.worker.jobs import Job
@@ -139,7 +139,7 @@ class Engine:
         except StorageError as error:
             logger.warning("Could not settle the last tasks, which are left to recovery: %s", error)
         self.site.meter.post(force=True)
-        self.site.flush_events()
+        self.site.flush()
         self.bell.close()
 
     # From other threads

@@ -12,9 +12,10 @@ from potatoq.brokers.ports.queues import Delivery, Requeue
 from potatoq.exceptions import MessageError, NotRegistered, StorageError, WorkerLostError
 from potatoq.protocol.envelope import unpack
 from potatoq.protocol.task import DEATHS_HEADER, SENT_HEADER, is_usable_id
+from potatoq.utils.instants import aware
 from potatoq.worker.admission import Admission
 from potatoq.worker.endings import lost_reason
-from potatoq.worker.jobs import Fate, Job, dead_letter, with_headers
+from potatoq.worker.jobs import Fate, Job, dead_letter, deaths_with_this, with_headers
 from potatoq.worker.journal import Record
 from potatoq.worker.site import Site
 
@@ -45,7 +46,7 @@ class Inquest:
             return Requeue(delivery)
         if not (alone or headers.get("compression") or len(delivery.payload) > _LARGE):
             return Requeue(delivery)
-        deaths = count + 1 if type(count := headers.get(DEATHS_HEADER)) is int else 1
+        deaths = deaths_with_this(headers)
         if deaths < self._site.app.conf.task_max_deliveries:
             return Requeue(delivery, with_headers(delivery, {DEATHS_HEADER: deaths}))
         return self._set_aside(delivery, f"worker lost {deaths} times while reading it")
@@ -106,4 +107,4 @@ class Inquest:
             return None
         # An id that is used again, as when a dead letter is resent, still has its earlier result.
         done, sent = meta.get("date_done"), job.request.get(SENT_HEADER)
-        return meta if done and sent and self._admission.instant(str(done)) >= sent else None
+        return meta if done and sent and aware(done).timestamp() >= sent else None

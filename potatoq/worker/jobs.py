@@ -12,6 +12,7 @@ from potatoq.app.context import Context
 from potatoq.brokers.ports.queues import DeadLetter, Delivery, Requeue, Settlement
 from potatoq.protocol import envelope
 from potatoq.protocol.envelope import Message
+from potatoq.protocol.task import DEATHS_HEADER
 from potatoq.utils import uuid
 
 if TYPE_CHECKING:
@@ -57,6 +58,17 @@ class Job(msgspec.Struct, eq=False):
 
 def is_periodic(request: Context) -> bool:
     return "periodic" in vars(request) or "celery_beat_task" in vars(request)
+
+
+def as_given(limit: float) -> float:
+    """A whole number of seconds is shown, and passed to hooks, as an int."""
+    return int(limit) if limit == int(limit) else limit
+
+
+def deaths_with_this(headers: dict[str, Any]) -> int:
+    """How often a message's process has now died."""
+    earlier = headers.get(DEATHS_HEADER)
+    return earlier + 1 if type(earlier) is int and earlier > 0 else 1
 
 
 def dead_letter(delivery: Delivery, reason: str, task_id: Any = None, name: Any = None) -> DeadLetter:

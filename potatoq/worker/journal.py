@@ -19,6 +19,8 @@ from pathlib import Path
 
 import msgspec
 
+from potatoq.worker.folder import make_folder
+
 _SIZE = 512 * 1024
 # Words of 8 bytes, each set in one write. `struct` clears a field first, and a kill could leave it so.
 _STARTED, _SPAN = 1, 2  # the span has the log's beginning in its high half, and its end in the low
@@ -59,12 +61,6 @@ def _stamp() -> bytes:
         linux.read_bytes() if linux.exists() else subprocess.check_output(["sysctl", "-n", "kern.boottime"])
     )
     return b"%08x" % zlib.crc32(boot)
-
-
-def make_folder(folder: Path) -> None:
-    """Whatever cleans the temporary folder may have removed it, and its parent."""
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
 
 
 def path_of(folder: Path, holder_id: str) -> Path:

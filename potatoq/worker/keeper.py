@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from potatoq import exceptions
 from potatoq.exceptions import StorageError
 from potatoq.worker.interrupts import HardLimit, Terminate
-from potatoq.worker.jobs import Job
+from potatoq.worker.jobs import Job, as_given
 from potatoq.worker.outage import Outage
 from potatoq.worker.request import request_of
 
@@ -98,6 +98,6 @@ class Keeper:
 
 def announce_soft_limit(engine: Engine, job: Job) -> None:
     job.warned = True
-    limit = int(job.soft_limit) if job.soft_limit.is_integer() else job.soft_limit
+    limit = as_given(job.soft_limit)
     logger.warning("Soft time limit (%ss) exceeded for %s", limit, request_of(job).humaninfo())
     engine.feed.admission.endings.call_hook(request_of(job).on_timeout, True, limit)

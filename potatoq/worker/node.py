@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from potatoq.brokers.ports.queues import QueueSpec
+from potatoq.worker import tuning
 from potatoq.worker.site import Site
 
 if TYPE_CHECKING:
@@ -89,5 +90,5 @@ def obey_in_process(engine: Engine, order: str, arguments: dict[str, Any]) -> An
                 raise ValueError(f"The pool cannot have {slots} slots.")
             engine.slots = engine.site.options.concurrency = slots
         case _:
-            engine.site.apply(order, arguments)
+            tuning.apply(engine.site, order, arguments)
     return engine.settings_changed()

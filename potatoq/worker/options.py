@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import socket
 from dataclasses import dataclass, fields
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from potatoq.exceptions import ImproperlyConfigured
-from potatoq.utils.folders import private_temporary_folder
 from potatoq.utils.nodenames import default_nodename, host_format
 from potatoq.utils.sysinfo import cpu_budget, is_auto_concurrency
 from potatoq.utils.text import did_you_mean
@@ -143,20 +140,3 @@ def _bounds(autoscale: Any) -> tuple[int, int]:
     except ValueError:
         raise ImproperlyConfigured(f"--autoscale takes MAX,MIN, such as 10,3, not {autoscale!r}.") from None
     return most, max(least, 0)
-
-
-def state_folder(app: Celery) -> Path:
-    """Where the workers of this app, broker and user keep what must outlive a process."""
-    try:
-        root = Path(app.conf.worker_state_dir or private_temporary_folder())
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        options = app.conf.broker_transport_options or {}
-        owner = repr((app.main, app.broker.url, options.get("global_keyprefix"), options.get("schema")))
-        folder = root / hashlib.sha256(owner.encode()).hexdigest()[:16]
-        folder.mkdir(mode=0o700, exist_ok=True)
-    except OSError as error:
-        raise ImproperlyConfigured(
-            f"Cannot keep the worker's records in {error.filename}: {error.strerror}. "
-            "Set worker_state_dir to another folder."
-        ) from None
-    return folder

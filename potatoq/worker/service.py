@@ -13,7 +13,7 @@ from potatoq import signals
 from potatoq.brokers import kind_of
 from potatoq.exceptions import StorageError
 from potatoq.scheduler import Scheduler
-from potatoq.utils.time import maybe_timedelta
+from potatoq.utils.instants import as_seconds
 from potatoq.worker import control
 from potatoq.worker.node import ACTIVE_SHOWN, Node
 from potatoq.worker.outage import GaveUp
@@ -86,7 +86,7 @@ class Service:
                 self._recovery.sweep(self._dead_children, trust_leases=False)
             self._recovery.look_again(float("inf"))
             site.app.broker.registry.leave(site.worker_id)
-        site.flush_events()
+        site.flush()
 
     def _hear_threads(self) -> None:
         """A bootstep's timer or thread may raise WorkerShutdown."""
@@ -152,6 +152,6 @@ class Service:
         while not self._finished.wait(pause):
             pause = _CLEANING_INTERVAL
             with suppress(StorageError):
-                if keep := maybe_timedelta(app.conf.dead_letter_expires):
-                    app.broker.dead_letters.expire(time.time() - keep.total_seconds())
+                if keep := as_seconds(app.conf.dead_letter_expires):
+                    app.broker.dead_letters.expire(time.time() - keep)
                 app.backend.cleanup()

@@ -31,8 +31,6 @@ T = TypeVar("T")
 class Site:
     """Each process has its own copy. A supervisor touches none of the parts that are made on first use."""
 
-    SETTING_ORDERS = ("rate_limit", "time_limit", "add_queue", "cancel_queue", "events", "batches")
-
     app: Celery
     options: Options
     folder: Path
@@ -87,29 +85,9 @@ class Site:
         stop(exitcode=forks.exit_status(error))
         return True
 
-    def flush_events(self) -> None:
+    def flush(self) -> None:
+        """Send the events, and record the periodic runs, that are still waiting."""
         if "events" in vars(self):
             self.events.flush()
         if "runs" in vars(self):
             self.runs.flush()
-
-    def apply(self, order: str, arguments: dict[str, Any]) -> None:
-        """Carry out an order that changes how tasks are run."""
-        queues = self.app.publisher.queues
-        match order:
-            case "rate_limit":
-                self.app.tasks[arguments["task"]].rate_limit = arguments["rate"]
-            case "time_limit":
-                task = self.app.tasks[arguments["task"]]
-                task.time_limit, task.soft_time_limit = arguments["hard"], arguments["soft"]
-            case "add_queue":
-                options = {name: value for name, value in arguments.items() if value is not None}
-                queues.select_add(options.pop("name"), **options)
-            case "cancel_queue":
-                queues.deselect([arguments["name"]])
-            case "events":
-                self.options.task_events = arguments["enabled"]
-            case "batches":
-                self.options.batches = arguments["enabled"]
-            case _:
-                raise ValueError(f"The {self.options.pool} pool cannot {order}.")

@@ -9,7 +9,7 @@ import struct
 import time
 from pathlib import Path
 
-from potatoq.worker.journal import make_folder
+from potatoq.worker.folder import make_folder
 
 _TIME = struct.Struct("d")
 

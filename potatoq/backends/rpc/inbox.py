@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import socket
 import threading
 import time
 from collections import OrderedDict, deque
@@ -18,6 +17,7 @@ from potatoq.backends.watches import News, attempt
 from potatoq.drivers.polling import wait_for
 from potatoq.exceptions import StorageError
 from potatoq.utils import uuid
+from potatoq.utils.bell import Bell
 
 MAX_UNREAD = 100_000
 MAX_UNREAD_BYTES = 256 * 1024 * 1024
@@ -173,8 +173,7 @@ class InboxWatch:
         self.task_ids: set[str] = set()
         self.arrived: deque[tuple[str, bytes]] = deque()
         self._inbox = inbox
-        self._bell, self._ear = socket.socketpair()
-        self._bell.setblocking(False)
+        self._bell = Bell()
 
     def add(self, task_ids: Iterable[str]) -> None:
         self._inbox.follow(self, list(task_ids))
@@ -185,18 +184,16 @@ class InboxWatch:
     def offer(self, replies: list[tuple[str, bytes]]) -> None:
         if replies:
             self.arrived += replies
-            with contextlib.suppress(BlockingIOError):
-                self._bell.send(b"!")
+            self._bell.ring()
 
     def poll(self, timeout: float, wake_fd: int | None = None) -> News:
         if not self.arrived:
             self._inbox.check()
-            if self._ear.fileno() in wait_for((self._ear.fileno(), wake_fd), min(timeout, 1)):
-                self._ear.recv(4096)
+            wait_for((self._bell.fd, wake_fd), min(timeout, 1))
+        self._bell.reset()
         replies = [self.arrived.popleft() for _ in range(len(self.arrived))]
         return [(reply[0], attempt(lambda pair: self._inbox.read(*pair), reply)) for reply in replies]
 
     def close(self) -> None:
         self._inbox.unfollow(self)
         self._bell.close()
-        self._ear.close()

@@ -32,11 +32,10 @@ class NotifiedWatch(PollingWatch):
     def poll(self, timeout: float, wake_fd: int | None = None) -> News:
         try:
             self._listener = self._listener or self._database.listen(TOPIC)
-            news = super().poll(timeout, wake_fd)
+            return super().poll(timeout, wake_fd)
         except StorageError:
             self._stirred = True
             raise
-        return news
 
     def _is_time_to_look(self, timeout: float, wake_fd: int | None) -> bool:
         assert self._listener is not None

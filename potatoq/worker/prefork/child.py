@@ -17,7 +17,7 @@ from typing import Any
 
 from potatoq import exceptions, platforms, signals
 from potatoq.utils.nodenames import node_format
-from potatoq.worker import forks
+from potatoq.worker import forks, tuning
 from potatoq.worker.board import Slot
 from potatoq.worker.engine import Engine
 from potatoq.worker.interrupts import Terminate, is_in_task
@@ -146,8 +146,8 @@ def _ask_supervisor(site: Site, link: Link, order: str, arguments: dict[str, Any
         if order in QUESTIONS:
             return {}
         raise ValueError("The worker's main process does not answer.") from None
-    if order in site.SETTING_ORDERS:
-        site.apply(order, arguments)
+    if order in tuning.ORDERS:
+        tuning.apply(site, order, arguments)
     elif order == "restart":  # recovery has to know the new tasks
         for module in arguments.get("modules") or ():
             site.app.loader.import_task_module(module)

@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from potatoq.worker import tuning
 from potatoq.worker.engine import UNWIND_SECONDS
 from potatoq.worker.prefork import child
 from potatoq.worker.prefork.children import Child, fork
@@ -209,7 +210,7 @@ class Supervisor:
             case "grow" | "shrink" | "autoscale":
                 getattr(self._sizing, order)(**arguments)
             case _:
-                self._site.apply(order, arguments)
+                tuning.apply(self._site, order, arguments)
                 self._ask_children(order, arguments)
         return None
 
