@@ -51,11 +51,14 @@ class AMQPDeadLetters:
         self._lock = threading.Lock()
         self._kept: Reading | None = None
 
-    @contextlib.contextmanager
-    def _open(self, needed: str | None = None) -> Iterator[Reading]:
+    def _turn(self) -> threading.Lock:
         if self._pid != os.getpid():
             self._pid, self._lock, self._kept = os.getpid(), threading.Lock(), None
-        with self._lock, contextlib.ExitStack() as stack:
+        return self._lock
+
+    @contextlib.contextmanager
+    def _open(self, needed: str | None = None) -> Iterator[Reading]:
+        with self._turn(), contextlib.ExitStack() as stack:
             reading, self._kept = self._kept, None
             if reading and needed is not None and needed not in reading.letters:
                 reading.close()
@@ -80,6 +83,9 @@ class AMQPDeadLetters:
                     reading.close()
 
     def count(self) -> int:
+        with self._turn():
+            if self._kept:
+                return len(self._kept.letters)
         with self._server.borrow(fenced=True) as link:
             declare_shared(link, DEAD, QUORUM)
             return browse.count(link, DEAD)

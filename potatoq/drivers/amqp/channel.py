@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import time
@@ -25,23 +26,29 @@ METHOD, HEADER, BODY = 1, 2, 3
 MAX_PREFETCH = 65535  # asking for no limit gets 2,000 from a quorum queue
 
 _FLUSH_AT = 64 * 1024  # so that the server starts on a batch while the rest is framed
+_END = b"\xce"
 _PUBLISH = serialization.dumps("BBB", (*spec.Basic.Publish, 0))
 _COMMIT = serialization.dumps("BB", spec.Tx.Commit)
 _DELIVER = serialization.dumps("BB", spec.Basic.Deliver)
 _frame_start = Struct(">BHI").pack
-_content_start = Struct(">HHQ").pack
+_header_start = Struct(">BHIHHQ").pack
 _settle = Struct(">HHQB").pack
 _method_of = Struct(">HH").unpack_from
 _long_at = Struct(">Q").unpack_from
 
 
 def frame(kind: int, channel: int, payload: bytes) -> bytes:
-    return _frame_start(kind, channel, len(payload)) + payload + b"\xce"
+    return _frame_start(kind, channel, len(payload)) + payload + _END
 
 
 def method_frame(channel: int, method: tuple[int, int], types: str = "", *values: Any) -> bytes:
     """`types` are py-amqp's letters for the values."""
     return frame(METHOD, channel, serialization.dumps("BB" + types, (*method, *values)))
+
+
+@functools.lru_cache(1024)
+def _publish_frame(channel: int, exchange: str, key: str, mandatory: bool) -> bytes:
+    return frame(METHOD, channel, _PUBLISH + short_text(exchange) + short_text(key) + mandatory.to_bytes())
 
 
 class Census(NamedTuple):
@@ -229,15 +236,14 @@ class Channel:
 
     def publish(self, message: Publication) -> None:
         self.check()
-        link, number, body = self.link, self._number, message.body
-        most = link.frame_max - 8
-        route = short_text(message.exchange) + short_text(message.key)
-        link.outgoing += frame(METHOD, number, _PUBLISH + route + message.mandatory.to_bytes())
-        link.outgoing += frame(HEADER, number, _content_start(60, 0, len(body)) + message.properties)
+        link, number, body, properties = self.link, self._number, message.body, message.properties
+        outgoing, most = link.outgoing, link.frame_max - 8
+        outgoing += _publish_frame(number, message.exchange, message.key, message.mandatory)
+        outgoing += _header_start(HEADER, number, 12 + len(properties), 60, 0, len(body)) + properties + _END
         for start in range(0, len(body), most):
-            link.outgoing += frame(BODY, number, body[start : start + most])
+            outgoing += frame(BODY, number, body[start : start + most])
         self.published += self._confirms
-        if len(link.outgoing) > _FLUSH_AT:
+        if len(outgoing) > _FLUSH_AT:
             link.drain()
 
     def was_accepted(self, number: int) -> bool:

@@ -110,7 +110,7 @@ def encode_properties(message: Message, most: int = MAX_PROPERTIES_BYTES) -> byt
     for flag, text in ((_CONTENT_TYPE, message.content_type), (_CONTENT_ENCODING, message.content_encoding)):
         if text is not None:
             flags |= flag
-            parts.append(short_text(text))
+            parts.append(_name(text))
     try:
         headers = _fields(message.headers)
         parts += _size(len(headers)), headers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import deque
@@ -22,8 +23,9 @@ class IdleLinks:
 
     def take(self) -> Link | None:
         try:
-            while not (link := self._links.pop()).is_open:
-                pass  # inherited through a fork
+            # A server that forks in C, such as uWSGI, runs no fork hooks.
+            while not (link := self._links.pop()).is_open or link.pid != os.getpid():
+                link.drop()
         except IndexError:
             return None
         return link

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import selectors
 import socket
 import ssl
 import time
@@ -17,6 +16,7 @@ from amqp import serialization, spec
 
 from potatoq.drivers.amqp.channel import METHOD, Channel, frame, method_frame
 from potatoq.drivers.amqp.errors import Unanswered, rejection
+from potatoq.drivers.polling import wait_for
 from potatoq.exceptions import StorageError
 
 _HEARTBEAT = frame(8, 0, b"")
@@ -43,8 +43,9 @@ class Link:
         self.heartbeat = heartbeat
         self.frame_max = frame_max
         self.is_open = True
+        self.pid = os.getpid()
         self.outgoing = bytearray()
-        self.written_at = self._heard_at = self.used_at = time.monotonic()
+        self.written_at = self.heard_at = self.used_at = time.monotonic()
         self.channels: dict[int, Channel] = {}
         self.declared: set[object] = set()  # for callers, so that they declare a thing once
         self.attachment: Any = None  # a caller's, for as long as the connection lasts
@@ -54,7 +55,7 @@ class Link:
         self.blocked = ""  # why the server has stopped reading
         self._confirming: Channel | None = None
         self._unconfirmed: Channel | None = None
-        self._finalizer = weakref.finalize(self, _say_goodbye, sock, self.last_words)
+        self._finalizer = weakref.finalize(self, _say_goodbye, sock, self.last_words, self.pid)
         _open_links.add(self)
 
     def channel(self) -> Channel:
@@ -84,6 +85,10 @@ class Link:
         self.drop()
         return StorageError(self._explain(cause))
 
+    def _set_timeout(self, seconds: float) -> None:
+        if self._socket.gettimeout() != seconds:  # setting it is a system call
+            self._socket.settimeout(seconds)
+
     def flush(self) -> None:
         if not self.is_open:
             raise self.fail("the connection is closed")
@@ -91,7 +96,7 @@ class Link:
             return
         unsent, self.outgoing = memoryview(self.outgoing), bytearray()
         try:
-            self._socket.settimeout(self.timeout)
+            self._set_timeout(self.timeout)
             while unsent:  # not sendall, whose timeout would cover the whole of a large write
                 unsent = unsent[self._socket.send(unsent) :]
         except OSError as error:
@@ -100,7 +105,7 @@ class Link:
 
     def _read(self, timeout: float) -> bytes:
         try:
-            self._socket.settimeout(timeout)
+            self._set_timeout(timeout)
             data = self._socket.recv(131072)
         except (TimeoutError, BlockingIOError, ssl.SSLWantReadError):
             return b""
@@ -118,9 +123,9 @@ class Link:
                 self.outgoing += _HEARTBEAT
         self.flush()
         if data := self._read(max(timeout, 0)):
-            self._heard_at = time.monotonic()
+            self.heard_at = time.monotonic()
             self._dispatch(self._unread + data)
-        elif self.heartbeat and time.monotonic() - self._heard_at > max(2 * self.heartbeat, self.timeout):
+        elif self.heartbeat and time.monotonic() - self.heard_at > max(2 * self.heartbeat, self.timeout):
             raise self.fail("its heartbeats stopped")
         return bool(data) and data != _HEARTBEAT
 
@@ -132,11 +137,11 @@ class Link:
 
     def expect(self, condition: Callable[[], object], stay: bool = False) -> None:
         """Wait for something that the server owes, giving up once it stops making progress."""
-        deadline = time.monotonic() + self.timeout
+        left, since = self.timeout, time.monotonic()
         while not condition():
-            if self.pump(deadline - time.monotonic()):
-                deadline = time.monotonic() + self.timeout
-            elif time.monotonic() >= deadline:
+            if self.pump(left):
+                left, since = self.timeout, self.heard_at
+            elif (left := since + self.timeout - time.monotonic()) <= 0:
                 cause = f"no answer in {self.timeout:g} s"
                 raise Unanswered(self._explain(cause)) if stay else self.fail(cause)
 
@@ -155,11 +160,7 @@ class Link:
             if wake_fd is None:
                 self.pump(left)
                 continue
-            with selectors.DefaultSelector() as selector:
-                selector.register(self._socket, selectors.EVENT_READ)
-                selector.register(wake_fd, selectors.EVENT_READ)
-                ready = selector.select(min(left, self.heartbeat / 2 or left))
-            if any(key.fd == wake_fd for key, _ in ready):
+            if wake_fd in wait_for([self._socket.fileno(), wake_fd], min(left, self.heartbeat / 2 or left)):
                 return False
             self.drain()
         return True
@@ -199,9 +200,11 @@ class Link:
         self._finalizer()
 
 
-def _say_goodbye(sock: socket.socket, last_words: bytearray) -> None:
+def _say_goodbye(sock: socket.socket, last_words: bytearray, pid: int) -> None:
     """Without this the server logs a warning. It has confirmed all that matters, so the wait is short."""
     with sock, contextlib.suppress(OSError):
+        if pid != os.getpid():
+            return  # it is the parent's
         sock.settimeout(0.1)
         sock.sendall(last_words + method_frame(0, spec.Connection.Close, "BsBB", 200, "", 0, 0))
         sock.recv(4096)

@@ -24,6 +24,7 @@ PASSED_OPTIONS = ("client_properties", "socket_settings")
 _BEFORE_NEXT_URL = re.compile(r"(?:;\s*)+(?=[a-zA-Z][\w+]*://)")  # a password may have a ";" too
 # py-amqp's one second would cut off a sender whenever the server stops reading to slow it down.
 _SOCKET_SETTINGS = {socket.TCP_USER_TIMEOUT: 30_000} if hasattr(socket, "TCP_USER_TIMEOUT") else {}
+_TRUSTED_IDLE_SECONDS = 0.002  # a link idle for longer is checked before use
 FENCING_HEARTBEAT = 3  # the server gives up after two or three
 
 
@@ -97,7 +98,8 @@ class Server:
     def _take_idle(self, heartbeat: int) -> Link | None:
         while link := self._idle[heartbeat].take():
             try:
-                link.drain()
+                if time.monotonic() - link.heard_at > _TRUSTED_IDLE_SECONDS:
+                    link.drain()
             except StorageError:
                 self._note_loss()
             else:

@@ -28,7 +28,7 @@ app.send_task("report", ["master again"])
 """
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "redis"], indirect=True)
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "redis", "amqp"], indirect=True)
 def test_the_children_of_a_server_that_forks_in_c_share_no_connection_and_no_tag(bench, url):
     subprocess.run([sys.executable, "-c", SERVER, url], check=True, timeout=60)
     deliveries = take(bench.consumer(), 202)
