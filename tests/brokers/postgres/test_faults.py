@@ -92,3 +92,30 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(pgbouncer_url):
         bench.broker.bus.publish(channel, "", message("hello"))
         assert [each.body for each in listener.receive(30)] == [b'"hello"']
         assert bench.broker.database.run("SHOW lock_timeout") == [("0",)]  # the pool's sessions are untouched
+
+
+@pytest.mark.parametrize(
+    ("call", "waits_for_disk"),
+    [("finds nothing", False), ("takes", True), ("holds", True), ("settles", True), ("requeues", True)],
+)
+def test_only_a_call_that_leaves_nothing_to_lose_skips_the_disk(bench, call, waits_for_disk):
+    consumer, database = bench.consumer(), bench.broker.database
+    if call != "finds nothing":
+        bench.send("task")
+    held = [] if call in ("finds nothing", "takes") else take(consumer, 1)
+    settlement = {
+        "settles": Settlement(done=held),
+        "requeues": Settlement(requeued=[Requeue(each, due=4e9) for each in held]),
+    }.get(call, Settlement())
+    # A deferred trigger runs at the commit, and so sees the setting that the commit goes by.
+    database.run("CREATE TABLE potatoq.seen (setting text)")
+    database.run(
+        "CREATE FUNCTION potatoq.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+        "INSERT INTO potatoq.seen VALUES (current_setting('synchronous_commit')); RETURN NULL; END $$"
+    )
+    database.run(
+        "CREATE CONSTRAINT TRIGGER note AFTER INSERT OR UPDATE ON potatoq.holders "
+        "INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION potatoq.note()"
+    )
+    consumer.exchange(settlement, 1)
+    assert database.run("SELECT DISTINCT setting <> 'off' FROM potatoq.seen") == [(waits_for_disk,)]

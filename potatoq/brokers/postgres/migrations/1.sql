@@ -80,6 +80,7 @@ SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_pla
 AS $$
 DECLARE
     _now double precision := potatoq.now();
+    _settles boolean := _done_first IS NOT NULL OR txid_current_if_assigned() IS NOT NULL;
     _queue text;
     _share integer;
     _rows tid[];
@@ -91,7 +92,9 @@ BEGIN
         RETURN;  -- its caller gave up on this call, and has made a later one
     END IF;
 
-    DELETE FROM potatoq.messages WHERE holder = _holder AND seq BETWEEN _done_first AND _done_last;
+    IF _done_first IS NOT NULL THEN
+        DELETE FROM potatoq.messages WHERE holder = _holder AND seq BETWEEN _done_first AND _done_last;
+    END IF;
 
     IF _limit > 0 THEN
         UPDATE potatoq.messages SET due = 0 WHERE ctid = ANY (ARRAY(
@@ -131,6 +134,12 @@ BEGIN
             _queues := _queues || _queue;
         END IF;
     END LOOP;
+
+    -- A send wakes every idle consumer. Those that get nothing must not queue for the disk ahead of the one that does.
+    IF _bytes IS NULL AND NOT _settles THEN
+        PERFORM set_config('synchronous_commit', 'off', true)
+        WHERE NOT EXISTS (SELECT FROM potatoq.messages WHERE holder = _holder);
+    END IF;
 
     RETURN QUERY SELECT mark, NULL::bigint, NULL::text, NULL::bytea FROM potatoq.revocation_mark WHERE id = 1;
 END $$;
