@@ -11,9 +11,9 @@ from pathlib import Path
 from potatoq.brokers.ports.queues import MAX_BATCH_BYTES, Delivery, Holder, Outgoing, QueueSpec, Settlement
 from potatoq.brokers.sql.consumer import SQLConsumer
 from potatoq.brokers.sql.queues import MessageRow, SQLQueues, row_of
-from potatoq.drivers.doorbell import BellListener
 from potatoq.drivers.sql import Row, Session, load_queries
 from potatoq.drivers.sqlite import SQLiteDatabase, Transaction, render
+from potatoq.drivers.sqlite.doorbell import BellListener
 
 SQL = load_queries(Path(__file__).with_name("queries.sql"))
 TOPIC = "tasks"

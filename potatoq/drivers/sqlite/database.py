@@ -1,4 +1,4 @@
-"""SQLite in WAL mode: one connection per component and process, which threads use in turn."""
+"""One connection for each component and process, which threads use in turn."""
 
 from __future__ import annotations
 
@@ -11,19 +11,17 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
-from potatoq.drivers.doorbell import Bell, BellListener
 from potatoq.drivers.sql import READ_VERSION, VERSIONS_TABLE, Parameters, Row, Schema
+from potatoq.drivers.sqlite.address import path_of
+from potatoq.drivers.sqlite.doorbell import Bell, BellListener
+from potatoq.drivers.sqlite.log import LOG_LIMIT, Log
 from potatoq.exceptions import ImproperlyConfigured, StorageError, StorageRefused
-from potatoq.utils.urls import redact
 
 T = TypeVar("T")
 
 OLDEST_SQLITE = (3, 35)  # RETURNING
 PAGE_BYTES = 1024  # a commit writes whole pages, and most carry one small message
-LOG_LIMIT = 16 * 1024 * 1024
-CALLS_BETWEEN_LOG_CHECKS = 32
 _NOW = "((julianday('now') - 2440587.5) * 86400.0)"
 _CONTENDED = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL}
 _REFUSED = {
@@ -34,20 +32,6 @@ _REFUSED = {
     sqlite3.SQLITE_READONLY,
     sqlite3.SQLITE_TOOBIG,
 }
-
-
-def path_of(url: str) -> str:
-    """As in SQLAlchemy: three slashes start a relative path, and four an absolute one."""
-    location, _, query = url.strip().partition("://")[2].partition("?")
-    host, _, path = location.partition("/")
-    if host or path in ("", ":memory:"):
-        raise ImproperlyConfigured(
-            f"The URL {redact(url)!r} names no file. "
-            "Write sqlite:///relative/path.sqlite3 or sqlite:////absolute/path.sqlite3."
-        )
-    if query:
-        raise ImproperlyConfigured(f"The URL {redact(url)!r} has parameters, and SQLite URLs take none.")
-    return os.path.realpath(unquote(path))
 
 
 @functools.cache
@@ -88,8 +72,7 @@ class SQLiteDatabase:
         self._connection: sqlite3.Connection | None = None
         self._pid = os.getpid()
         self._bells: dict[str, Bell] = {}
-        self._calls = 0
-        self._next_checkpoint = 0.0
+        self._log = Log(self.path)
         with _files_lock:
             _databases.add(self)
 
@@ -135,6 +118,7 @@ class SQLiteDatabase:
 
     def close(self) -> None:
         with self._lock:
+            self._log.finish_copying()
             connection, self._connection, self._bells = self._connection, None, {}
             if connection is not None:
                 connection.close()
@@ -175,9 +159,7 @@ class SQLiteDatabase:
             _after_unannounced_fork()
         if self._connection is None:
             self._connection = self._open()
-        if not self._calls % CALLS_BETWEEN_LOG_CHECKS:
-            self._bound_log(self._connection)
-        self._calls += 1
+        self._log.tend(self._connection)
         return self._connection
 
     def _open(self) -> sqlite3.Connection:
@@ -214,18 +196,6 @@ class SQLiteDatabase:
     def _upgrade_script(self, connection: sqlite3.Connection) -> str:
         found = Transaction(connection).run(READ_VERSION, {"component": self._schema.component})
         return self._schema.upgrade_script(found[0][0] if found else 0, self.url)
-
-    def _bound_log(self, connection: sqlite3.Connection) -> None:
-        """SQLite's own checkpoints let writers go on, so under steady load the log would never restart."""
-        if os.stat(f"{self.path}-wal").st_size <= LOG_LIMIT or time.monotonic() < self._next_checkpoint:
-            return
-        connection.execute("PRAGMA busy_timeout = 100")
-        try:
-            [(blocked, frames, _)] = connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
-        finally:
-            connection.execute("PRAGMA busy_timeout = 0")
-        if blocked and frames >= 0:  # by a long read, and not by another checkpoint
-            self._next_checkpoint = time.monotonic() + 0.5
 
     def _translate(self, error: Exception) -> StorageError:
         if isinstance(error, OSError):
@@ -264,6 +234,7 @@ def _after_unannounced_fork() -> None:
     """Servers that fork in C, such as uWSGI, skip the hooks. Only closing clears the copied record."""
     for database in list(_databases):
         if database._pid != os.getpid():
+            database._log = Log(database.path)  # its thread did not come along
             database.close()
             database._pid = os.getpid()
 
