@@ -15,13 +15,13 @@ from potatoq.brokers.ports.queues import Delivery, Requeue, Settlement
 from potatoq.exceptions import MessageError, NotRegistered, Retry, StorageError
 from potatoq.protocol.envelope import Message, unpack
 from potatoq.protocol.serializers import Decoder
-from potatoq.protocol.task import COPY_HEADER, TURN_HEADER, is_usable_id
+from potatoq.protocol.task import COPY_HEADER, TURN_HEADER
 from potatoq.utils.imports import symbol_by_name
 from potatoq.utils.instants import aware
 from potatoq.utils.text import printable
 from potatoq.utils.time import rate
 from potatoq.worker.endings import Endings
-from potatoq.worker.jobs import Fate, Job, Plan, add_fate, dead_letter, with_headers
+from potatoq.worker.jobs import Fate, Job, Plan, add_fate, unread_request, with_headers
 from potatoq.worker.request import Request
 from potatoq.worker.site import Site
 from potatoq.worker.turns import LocalLimits
@@ -93,11 +93,14 @@ class Admission:
                 others.requeued += map(Requeue, rest)
         return jobs
 
-    def read(self, delivery: Delivery) -> Job:
-        """Raises NotRegistered, or whatever the message's decoder raises."""
+    def read(self, delivery: Delivery) -> tuple[Message, Context]:
+        """Raises whatever the message's decoder raises."""
         message = unpack(delivery.payload)
-        request = Context.from_message(message, self._decoder, self._site.hostname)
-        return Job(delivery, message, request, self._plans.get(request.task) or self._plan(request.task))
+        return message, Context.from_message(message, self._decoder, self._site.hostname)
+
+    def plan_for(self, name: str) -> Plan:
+        """Raises NotRegistered."""
+        return self._plans.get(name) or self._plan(name)
 
     def _record_retry(self, task: Task, request: Context, retry: Retry) -> None:
         plan = self._plans.get(task.name)
@@ -164,8 +167,8 @@ class Admission:
     def _refuse(
         self, delivery: Delivery, message: Message | None, request: Context | None, error: Exception
     ) -> Fate:
-        headers = vars(request) if request else message.headers if message else {}
-        name, task_id, sender = headers.get("task"), headers.get("id"), self._site.consumer
+        request = request or unread_request(delivery)
+        name, sender = request.task, self._site.consumer
         if isinstance(error, NotRegistered):
             reason = f"unregistered task {name!r:.200}"
             logger.error(
@@ -173,15 +176,12 @@ class Admission:
                 "import the task's module?",
                 name,
             )
-            signals.task_unknown.send(sender, message=message, exc=error, name=name, id=task_id)
+            signals.task_unknown.send(sender, message=message, exc=error, name=name, id=request.id)
         else:
             reason = f"unreadable message: {type(error).__name__}: {error!s:.500}"
             logger.error("Set aside an %s. It is kept as a dead letter.", printable(reason))
             signals.task_rejected.send(sender, message=message, exc=error)
-        if is_usable_id(task_id):
-            request = request or Context(id=task_id, task=name if isinstance(name, str) else None)
-            self.endings.never_ran(request, error)
-        return dead_letter(delivery, reason, task_id, name)
+        return self.endings.set_aside(delivery, request, reason, error)
 
 
 def _instant(text: str) -> float:

@@ -11,8 +11,8 @@ from potatoq import exceptions, signals, states
 from potatoq._state import current_call
 from potatoq.app.context import Context
 from potatoq.app.trace import Outcome
-from potatoq.brokers.ports.queues import Requeue
-from potatoq.protocol.task import DEATHS_HEADER
+from potatoq.brokers.ports.queues import Delivery, Requeue
+from potatoq.protocol.task import DEATHS_HEADER, is_usable_id
 from potatoq.utils.einfo import ExceptionInfo
 from potatoq.utils.text import printable
 from potatoq.worker.jobs import Fate, Job, as_given, dead_letter, deaths_with_this, is_periodic, with_headers
@@ -79,12 +79,14 @@ class Endings:
         self._fail(job, error)
         return self._dead(job, lost_reason(error))
 
-    def never_ran(self, request: Context, error: Exception) -> None:
-        """So that nobody waits for ever for a message that was set aside."""
-        self._record(self._site.app.backend.mark_as_failure, request.id, error, None, request)
-        if self._site.options.task_events:
-            self.call_hook(self._site.events.failed, request, error)
-        self.call_hook(self.account, request, states.FAILURE, None, error)
+    def set_aside(self, delivery: Delivery, request: Context, reason: str, error: Exception) -> Fate:
+        """For a message that cannot be run as a job. It fails too, so that nobody waits for it for ever."""
+        if is_usable_id(request.id):
+            self._record(self._site.app.backend.mark_as_failure, request.id, error, None, request)
+            if self._site.options.task_events:
+                self.call_hook(self._site.events.failed, request, error)
+            self.call_hook(self.account, request, states.FAILURE, None, error)
+        return dead_letter(delivery, reason, request.id, request.task)
 
     def account(self, request: Context, state: str, runtime: float | None, error: object) -> None:
         """Tell the meter and the scheduler how a run ended."""

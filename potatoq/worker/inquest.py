@@ -11,11 +11,11 @@ from potatoq.backends import failures
 from potatoq.brokers.ports.queues import Delivery, Requeue
 from potatoq.exceptions import MessageError, NotRegistered, StorageError, WorkerLostError
 from potatoq.protocol.envelope import unpack
-from potatoq.protocol.task import DEATHS_HEADER, SENT_HEADER, is_usable_id
+from potatoq.protocol.task import DEATHS_HEADER, SENT_HEADER
 from potatoq.utils.instants import aware
 from potatoq.worker.admission import Admission
 from potatoq.worker.endings import lost_reason
-from potatoq.worker.jobs import Fate, Job, dead_letter, deaths_with_this, with_headers
+from potatoq.worker.jobs import Fate, Job, dead_letter, deaths_with_this, unread_request, with_headers
 from potatoq.worker.journal import Record
 from potatoq.worker.site import Site
 
@@ -32,11 +32,8 @@ class Inquest:
         site.app.publisher.outbox.persist = site.persist  # for the errbacks and chord bodies sent from here
 
     def is_of_unknown_task(self, delivery: Delivery) -> bool:
-        try:
-            name = unpack(delivery.payload).headers.get("task")
-        except MessageError:
-            return False
-        return isinstance(name, str) and name not in self._site.app.tasks
+        name = unread_request(delivery).task
+        return name is not None and name not in self._site.app.tasks
 
     def fate_of_unread(self, delivery: Delivery, alone: bool) -> Fate:
         """Decoding it may be what killed the process, so its body is not read here."""
@@ -49,35 +46,35 @@ class Inquest:
         deaths = deaths_with_this(headers)
         if deaths < self._site.app.conf.task_max_deliveries:
             return Requeue(delivery, with_headers(delivery, {DEATHS_HEADER: deaths}))
-        return self._set_aside(delivery, f"worker lost {deaths} times while reading it")
-
-    def _set_aside(self, delivery: Delivery, reason: str) -> Fate:
-        headers = unpack(delivery.payload).headers
-        task_id, name = headers.get("id"), headers.get("task")
-        logger.error("Set aside task %.200r: %s. It is kept as a dead letter.", task_id, reason)
-        if is_usable_id(task_id):
-            self._admission.endings.never_ran(Context(id=task_id, task=str(name)), WorkerLostError(reason))
-        return dead_letter(delivery, reason, task_id, name)
+        reason = f"worker lost {deaths} times while reading it"
+        return self._set_aside(delivery, unread_request(delivery), reason)
 
     def fate_of_started(self, delivery: Delivery, record: Record | None) -> Fate:
         """One odd message must not keep the others from being recovered."""
+        result, request = record.finished.get(delivery.seq) if record else None, None
+        if result == b"":
+            return None
         try:
-            return self._examine(delivery, record)
+            message, request = self._admission.read(delivery)
+            if result:
+                self._site.app.backend.store_encoded([(request.id, result)])
+                return None
+            return self._examine(
+                Job(delivery, message, request, self._admission.plan_for(request.task)), record
+            )
         except StorageError:
             raise
         except NotRegistered:
-            return self._set_aside(delivery, "worker lost, and no other worker knows its task")
+            reason = "worker lost, and no other worker knows its task"
         except Exception as error:
-            return dead_letter(delivery, f"worker lost, and its task cannot be settled here: {error!r}")
+            reason = f"worker lost, and its task cannot be settled here: {error!r}"
+        return self._set_aside(delivery, request or unread_request(delivery), reason)
 
-    def _examine(self, delivery: Delivery, record: Record | None) -> Fate:
-        result = record.finished.get(delivery.seq) if record else None
-        if result == b"":
-            return None
-        job = self._admission.read(delivery)
-        if result:
-            self._site.app.backend.store_encoded([(job.request.id, result)])
-            return None
+    def _set_aside(self, delivery: Delivery, request: Context, reason: str) -> Fate:
+        logger.error("Set aside task %.200r: %s. It is kept as a dead letter.", request.id, reason)
+        return self._admission.endings.set_aside(delivery, request, reason, WorkerLostError(reason))
+
+    def _examine(self, job: Job, record: Record | None) -> Fate:
         endings, death = self._admission.endings, record.death if record else None
         if job.request in self._site.revoked and not (death and death.time_limit):
             endings.revoked(job, "terminated", -death.exit_code if death and death.exit_code else None)

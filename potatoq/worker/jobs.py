@@ -10,6 +10,7 @@ import msgspec
 
 from potatoq.app.context import Context
 from potatoq.brokers.ports.queues import DeadLetter, Delivery, Requeue, Settlement
+from potatoq.exceptions import MessageError
 from potatoq.protocol import envelope
 from potatoq.protocol.envelope import Message
 from potatoq.protocol.task import DEATHS_HEADER
@@ -54,6 +55,17 @@ class Job(msgspec.Struct, eq=False):
     ended_at: float = 0.0  # when it was last told to end
     signum: int | None = None  # with which it was terminated
     custom: Any = None  # the Request given to the project's hooks
+
+
+def unread_request(delivery: Delivery) -> Context:
+    """What can be told of a message without its body."""
+    try:
+        message = envelope.unpack(delivery.payload)
+    except MessageError:
+        return Context()
+    found = {name: message.headers.get(name) for name in ("id", "task")}
+    found["reply_to"] = message.properties.get("reply_to")
+    return Context(**{name: value for name, value in found.items() if isinstance(value, str)})
 
 
 def is_periodic(request: Context) -> bool:

@@ -153,8 +153,7 @@ class Runner:
             logger.critical(
                 "Could not record the outcome of %r[%r]", request.task, request.id, exc_info=error
             )
-            self._endings.never_ran(request, error)
-            return dead_letter(job.delivery, f"internal error: {error!r}", request.id, request.task)
+            return self._endings.set_aside(job.delivery, request, f"internal error: {error!r}", error)
         self._exit(error, ends_solo=False)
         if isinstance(error, Terminate):
             self._endings.revoked(job, "terminated", job.signum)

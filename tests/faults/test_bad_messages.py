@@ -81,6 +81,13 @@ def test_a_header_that_is_not_utf_8_does_not_stop_a_rabbitmq_queue(make_project,
     project.wait_until(lambda: project.app.broker.dead_letters.count() == 1)
 
 
+def test_a_caller_on_rpc_hears_that_its_message_cannot_be_read(make_project, redis_url):
+    project = make_project(redis_url, TASKS, backend="rpc://")
+    project.worker()
+    result = project.module.add.apply_async((1, 2), serializer="pickle")
+    assert "untrusted content" in str(result.get(30, propagate=False))
+
+
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
 def test_no_odd_field_ends_a_process_or_strands_a_message(make_project, broker_url, pool):
     project = make_project(broker_url, TASKS, backend="sqlite" if "amqp" in broker_url else broker_url)
