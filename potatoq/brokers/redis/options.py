@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from potatoq.brokers.options import refuse_unknown
 from potatoq.drivers.redis.address import CONNECTION_OPTIONS, WITHOUT_EFFECT
 from potatoq.exceptions import ImproperlyConfigured
-from potatoq.utils.text import did_you_mean
 
 _READ_BY_THE_DRIVER = (
     *CONNECTION_OPTIONS,
@@ -22,9 +22,8 @@ _READ_BY_THE_DRIVER = (
 # These tune kombu's own loops, or are for other transports, whose options Celery passes over too.
 _WITHOUT_EFFECT = (
     *WITHOUT_EFFECT,
-    *("ack_emulation", "confirm_publish", "connect_retries_timeout", "interval_max", "interval_start"),
-    *("interval_step", "max_retries", "polling_interval", "retry_policy", "unacked_mutex_expire"),
-    *("unacked_mutex_key", "unacked_restore_interval", "unacked_restore_limit", "unacked_restore_throttle"),
+    *("ack_emulation", "confirm_publish", "unacked_mutex_expire", "unacked_mutex_key"),
+    *("unacked_restore_interval", "unacked_restore_limit", "unacked_restore_throttle"),
 )
 
 
@@ -55,13 +54,7 @@ class Options(msgspec.Struct, frozen=True):
 
 
 def read_options(given: Mapping[str, Any]) -> Options:
-    known = (*Options.__struct_fields__, *_READ_BY_THE_DRIVER, *_WITHOUT_EFFECT)
-    for name in given:
-        if name not in known:
-            raise ImproperlyConfigured(
-                f"broker_transport_options has {name!r}, which the Redis broker does not support."
-                f"{did_you_mean(str(name), known)}"
-            )
+    refuse_unknown(given, (*Options.__struct_fields__, *_READ_BY_THE_DRIVER, *_WITHOUT_EFFECT), "Redis")
     values = {name: list(value) if isinstance(value, range) else value for name, value in given.items()}
     try:
         options = msgspec.convert({k: v for k, v in values.items() if v is not None}, Options, strict=False)
