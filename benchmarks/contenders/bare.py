@@ -12,8 +12,8 @@ import msgspec
 from benchmarks.contenders import QUEUE, URL, stamps
 
 BATCH = 128
-PADDING = "x" * 900  # to the size of a Celery message
 KIND = URL.partition(":")[0]
+PADDING = "x" * (400 if KIND in ("sqlite", "postgresql") else 900)  # to the size of potatoq's message there
 LOCKING = "FOR UPDATE SKIP LOCKED" if KIND == "postgresql" else ""
 TAKE = (
     f"DELETE FROM bare WHERE id IN (SELECT id FROM bare ORDER BY id LIMIT {BATCH} {LOCKING}) RETURNING body"
