@@ -47,7 +47,7 @@ def dashboard(app: Celery, host: str, port: int, token: str | None, read_only: b
         app, authorize=from_this_machine if token is None else None, token=token, read_only=read_only
     )
     with listen(pages, host, port) as server, contextlib.suppress(KeyboardInterrupt):
-        pages.readings.prime()
+        pages.prime()
         gc.freeze()  # with many entries, a full collection would hold up a page
         shown = f"[{host}]" if ":" in host else host
         click.echo(f"The dashboard is at http://{shown}:{server.server_port}/")

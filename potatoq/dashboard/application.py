@@ -69,6 +69,11 @@ class Dashboard:
             ("GET", "/metrics"): self._metrics,
         }
 
+    def prime(self) -> None:
+        """Do now what the first requests would have to wait for."""
+        self._renderer.compile_all()
+        self.readings.prime()
+
     def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> list[bytes]:
         request = Request(environ, self._prefix)
         response = self._respond(request)

@@ -32,7 +32,7 @@ class Readings:
         self._all = self._workers, self.dead, self.queues, self.schedules
 
     def prime(self) -> None:
-        """Take the first readings, which a page would have to wait for. The pages report any failure."""
+        """Take the first readings. The pages report any failure."""
         self.refresh()
         for read in self.metrics.exposition, *(snapshot.get for snapshot in self._all):
             with suppress(Exception):

@@ -53,6 +53,10 @@ class Renderer:
         )
         self._templates.globals.update(app=app, call=words.call, read_only=read_only, slots=TIMELINE_SLOTS)
 
+    def compile_all(self) -> None:
+        for name in self._templates.list_templates():
+            self._templates.get_template(name)
+
     def render(self, request: Request, page: Page) -> Response:
         if notice := request.cookie("notice"):
             request.set_cookie("notice", "", max_age=0)
