@@ -11,6 +11,8 @@ from potatoq.scheduler import outcomes
 from potatoq.scheduler.fires import between
 from tests.scheduler.simulation import STEADY, World
 
+LOOK_BACK = 59  # the first pass comes within a second of the start, and sends the last minute's fire
+
 
 @pytest.fixture(autouse=True)
 def _quiet(caplog):
@@ -33,7 +35,7 @@ def audit(world):
     world.clean_passes.sort()
     for name, row in STEADY.items():
         status = world.apps[0].schedules.get(name)
-        due = between(status.timetable, world.start, world.clock.now)[0]
+        due = between(status.timetable, world.start - LOOK_BACK, world.clock.now)[0]
         if row.get("catch_up") == "all":
             assert sent[name] == due, f"{name} has a gap"
         assert set(sent[name]) <= set(due)
