@@ -143,7 +143,7 @@ def test_the_service_identity_can_be_named(local_cluster):
         (lambda state: state | {"added": state["added"] | {"args": "[1,"}}, "arguments cannot be read"),
     ],
 )
-def test_a_stored_entry_that_cannot_be_read_is_paused_and_the_others_go_on(cluster, damage, cause):
+def test_a_stored_entry_that_cannot_be_read_is_paused_and_the_others_go_on(cluster, caplog, damage, cause):
     worker = cluster.start(GOOD)
     schedules = worker.app.schedules
     schedules.add("broken", "ping", every=10)
@@ -152,6 +152,7 @@ def test_a_stored_entry_that_cannot_be_read_is_paused_and_the_others_go_on(clust
     assert names(cluster.sent()) == ["good"]
     [paused] = [each for each in schedules.list() if each.state == "paused"]
     assert cause in paused.reason
+    assert cause in caplog.text
     schedules.remove(paused.name)
     assert [each.name for each in schedules.list()] == ["good"]
 
