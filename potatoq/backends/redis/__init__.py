@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from potatoq import states
 from potatoq.backends.native import NativeBackend, Obstacles, Rows
@@ -13,9 +14,16 @@ from potatoq.backends.redis.trail import Trail
 from potatoq.backends.redis.watch import RedisWatch
 from potatoq.backends.waiting import Callback, Wait
 from potatoq.drivers.redis import Redis, address
+from potatoq.exceptions import StorageError
 from potatoq.utils import cached_property
 
 _SETTINGS = ("client_name", "db", "max_connections", "password", "socket_connect_timeout", "username")
+_SMALL_RESULT = 2048  # bytes: about what its message frees
+
+
+def _server_in(url: str) -> str:
+    parts = urlsplit(url)
+    return parts.netloc.rpartition("@")[2] or parts.path
 
 
 class RedisBackend(NativeBackend):
@@ -110,10 +118,21 @@ class RedisBackend(NativeBackend):
         return bool(self.server.call("PEXPIRE", key, scripts.milliseconds(value)))
 
     def _write(self, rows: Rows, state: str, lifetime: float, seen: bytes = b"") -> Obstacles:
-        if state not in states.READY_STATES and not seen:
-            self._trail.add(*rows[0])
         keys, values = zip(*rows, strict=True)
-        return list(self.server.run(scripts.WRITE, keys, (scripts.milliseconds(lifetime), seen, *values)))
+        terms = (scripts.milliseconds(lifetime), seen)
+        try:
+            if state not in states.READY_STATES and not seen:
+                self._trail.add(*rows[0])
+            return list(self.server.run(scripts.WRITE, keys, (*terms, 0, *values)))
+        except StorageError as error:
+            if not ("OOM " in str(error) and self._makes_room(values)):
+                raise
+            return list(self.server.run(scripts.WRITE, keys, (*terms, 1, *values)))
+
+    def _makes_room(self, values: Sequence[bytes]) -> bool:
+        """Only workers can empty a full broker, and they settle a message only once its result is stored."""
+        is_broker = _server_in(self.server.url) == _server_in(self.app.broker.url)
+        return is_broker and max(map(len, values)) <= _SMALL_RESULT
 
     def _forget(self, task_id: str) -> None:
         super()._forget(task_id)

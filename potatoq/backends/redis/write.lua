@@ -1,11 +1,15 @@
 -- Stores results, and publishes each on the channel named as its key.
 -- KEYS: the results' keys.
--- ARGV: the lifetime in ms (0 is for ever), the value that the caller has seen and may replace, then the values.
+-- ARGV: the lifetime in ms (0 is for ever), the value that the caller has seen and may replace, whether to write
+--       even if the server is full, then the values.
 -- Returns {index from 0, value} for each key that holds a failure, or a state that only the caller can read.
+if ARGV[3] == '1' then
+  redis.call('DEL', KEYS[1] .. '.nothing') -- a full server lets a script go on once it has written
+end
 local obstacles = {}
 local expiry = ARGV[1] == '0' and {} or {'PX', ARGV[1]}
 for position, key in ipairs(KEYS) do
-  local value = ARGV[position + 2]
+  local value = ARGV[position + 3]
   local stored = redis.call('SET', key, value, 'NX', unpack(expiry))
   if not stored then
     local old = redis.call('GET', key)

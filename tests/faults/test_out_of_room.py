@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from kombu.exceptions import OperationalError
 
+from potatoq.exceptions import StorageError
 from tests.faults.probes import dead_letters
 from tests.support.postgres import UNPRIVILEGED, PostgresServer, server_folder
 from tests.support.servers import missing_server
@@ -75,6 +76,26 @@ def test_postgres_refuses_sends_and_the_worker_waits_with_nothing_lost(make_proj
         assert sorted(ran) == list(range(len(confirmed)))
         assert not dead_letters(project.app)
         assert worker.stop() == 0
+
+
+def test_workers_empty_a_full_redis_that_also_holds_their_results(make_project, redis_server):
+    backend = redis_server.url.removesuffix("0") + "1"
+    project = make_project(redis_server.url, TASKS, backend=backend, task_track_started=True)
+    with project.app.bulk():
+        sent = [project.module.note.apply_async([n, "x" * 50_000], ignore_result=False) for n in range(200)]
+    redis_server.client.config_set("maxmemory", redis_server.client.info()["used_memory"] // 2)
+    with pytest.raises(OperationalError, match="OOM"):
+        project.module.note.delay("refused")
+    project.worker(wait=False)
+    project.wait_until(lambda: all(result.successful() for result in sent))
+    assert project.records() == list(range(200))
+
+
+def test_results_do_not_overfill_a_redis_that_is_not_the_broker(make_project, sqlite_url, redis_server):
+    backend = make_project(sqlite_url, TASKS, backend=redis_server.url).app.backend
+    redis_server.client.config_set("maxmemory", 1)
+    with pytest.raises(StorageError, match="OOM"):
+        backend.store_encoded([("id", backend.encode_success("id", 1, None))])
 
 
 def test_sqlite_refuses_sends_and_the_worker_waits_with_nothing_lost(make_project, sqlite_url):
