@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from potatoq.protocol.envelope import unpack
-from tests.faults.workload import FIRE_EVERY, name_of
+from tests.faults.workload import name_of
 
 BEFORE_A_CRASH = 5.0  # seconds in which RabbitMQ may not have written an acknowledgement
 
@@ -78,13 +78,6 @@ class Evidence:
         allowed = set(filter(is_allowed, self.doubled()))
         return allowed | {
             name for name in self.doubled() if allowed.intersection(self.followers.get(name, ()))
-        }
-
-    def skipped_by(self, crashes):
-        """What they also allow: a crash keeps a fire's cursor without its task."""
-        due = {name: int(name[5:]) * FIRE_EVERY for name in self.fires().intersection(self.lost())}
-        return {
-            name for name, at in due.items() if any(0 <= down - at < BEFORE_A_CRASH for down, _ in crashes)
         }
 
     def buried_unstarted(self):

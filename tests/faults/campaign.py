@@ -146,7 +146,7 @@ class Campaign:
         # A process can die between recording a start and the task's first line, but only once.
         most_unstarted = 3 * sum(self._done[fault.__name__] for fault in faults.OF_PROCESSES)
         problems = {
-            "lost": sorted(set(found.lost()) - found.skipped_by(crashes)),
+            "lost": found.lost(),
             "doubled": sorted(set(found.doubled()) - found.doubled_by(crashes)),
             "with a wrong result": found.wrong_results(cluster.app.backend),
             "given up before they began": unstarted if len(unstarted) > most_unstarted else [],

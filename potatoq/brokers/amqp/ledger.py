@@ -24,7 +24,7 @@ from potatoq.drivers.amqp.server import Server
 from potatoq.exceptions import StorageError
 from potatoq.protocol.envelope import Message
 
-MAX_AMENDMENTS = 8
+MAX_AMENDMENTS = 12
 # A quorum queue keeps its whole log back to its oldest message, so the token is renewed now and then.
 MAX_TOKEN_AGE = 60.0
 _ARGUMENTS = QUORUM | {"x-single-active-consumer": True}
@@ -135,7 +135,8 @@ class Book:
         token = Sheet("token", self._serial, now, dict(live))
         self.channel.publish(stored.write(self._queue, token))
         self.channel.ack(self._kept + self._spent)
-        self._kept, self._spent = [], []
+        self._kept, self._spent, self._changed = [], [], {}
+        self._renew, self._written_at = False, now
         return token
 
     def stage(self) -> None:
@@ -145,9 +146,11 @@ class Book:
             self._write_token(self.now)
             return
         if self._changed:
-            amendment = Sheet("amendment", self._serial + 1, self.now, self._changed)
+            self._serial += 1
+            amendment = Sheet("amendment", self._serial, self.now, self._changed)
             self.channel.publish(stored.write(self._queue, amendment))
         self.channel.ack(self._spent)
+        self._spent, self._changed = [], {}
 
     def save(self) -> None:
         if not self._saved:

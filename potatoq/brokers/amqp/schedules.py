@@ -12,8 +12,8 @@ import msgspec
 from potatoq.brokers.amqp.attempt import publication_of
 from potatoq.brokers.amqp.clock import Clock
 from potatoq.brokers.amqp.ledger import Book, Ledger
-from potatoq.brokers.amqp.letters import commit_keeping
 from potatoq.brokers.amqp.topology import declare_target
+from potatoq.brokers.amqp.unsealed import Unsealed
 from potatoq.brokers.ports.schedules import Change, Member, Note, Record, View
 from potatoq.drivers.amqp.codec import Publication
 from potatoq.drivers.amqp.link import Link
@@ -32,6 +32,7 @@ class AMQPScheduleStore:
         self._clock = clock
         self._ledger = Ledger(server, clock, f"potatoq.schedule.{namespace}")
         self._declarations = Ledger(server, clock, f"potatoq.entries.{namespace}")  # large, and seldom read
+        self._unsealed = Unsealed()
         self._last_visit: tuple[tuple[str, str, int], float, View] | None = None
 
     @contextlib.contextmanager
@@ -40,6 +41,7 @@ class AMQPScheduleStore:
         with self._ledger.open(link) as book:
             if book.get("generation") is None:
                 book.put("generation", uuid.uuid4().hex)
+            self._unsealed.settle(book)
             yield book
 
     def attend(self, worker: str, digest: str, lease: float, rank: int = 0) -> View:
@@ -116,8 +118,7 @@ class AMQPScheduleStore:
                     book.put(f"record:{key}", (change.value, revision), keep)
                 if applied:
                     book.put("revision", revision)
-                    book.stage()
-                    commit_keeping(book.channel, [task for key in applied for task in tasks[key]])
+                    self._unsealed.commit(book, [task for key in applied for task in tasks[key]])
         return [revision if change.key in applied else None for change in changes]
 
     def add_notes(self, notes: Sequence[Note]) -> None:

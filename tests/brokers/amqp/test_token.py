@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from amqp import Message
 
-from potatoq.brokers.amqp import clock, ledger, schedules
+from potatoq.brokers.amqp import clock, ledger, schedules, unsealed
 from potatoq.brokers.ports.queues import Outgoing, QueueSpec
 from potatoq.brokers.ports.schedules import Change, Record
 from potatoq.exceptions import StorageError, StorageRefused
@@ -144,6 +144,34 @@ def test_a_fire_that_its_queue_refuses_is_a_dead_letter(bench, broker):
     assert store.commit([Change("a", 0, b"sent", [outgoing("fire", full)])]) == [1]
     assert store.read(["a"]) == [Record("a", b"sent", 1)]
     assert values(broker.dead_letters.page(0, 10)) == ["fire"]
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_fire_in_doubt_is_a_dead_letter_only_after_a_restart(
+    bench, broker, outsider, monkeypatch, restarted
+):
+    def commit_and_break(channel, tasks):
+        commit(channel, [] if restarted else tasks)
+        raise channel.link.fail("broken")
+
+    store, commit = bench.store(), unsealed.commit_keeping
+    store.commit([Change("a", 0, b"", [outgoing("sealed")])])
+    monkeypatch.setattr(unsealed, "commit_keeping", commit_and_break)
+    with pytest.raises(StorageError, match="broken"):
+        store.commit([Change("a", 1, b"", [outgoing("in doubt")])])
+    for _ in range(2):
+        if restarted:
+            outsider.queue_purge("potatoq.boot")
+        assert bench.store().read(["a"]) == [Record("a", b"", 2)]
+    queued, dead = leftovers(bench.consumer()), values(broker.dead_letters.page(0, 10))
+    assert (queued, dead) == ((["sealed"], ["in doubt"]) if restarted else (["sealed", "in doubt"], []))
+
+
+def test_a_restart_after_a_fire_leaves_no_dead_letter(bench, broker, outsider):
+    bench.store().commit([Change("a", 0, b"", [outgoing("sealed")])])
+    outsider.queue_purge("potatoq.boot")
+    bench.store().view()
+    assert broker.dead_letters.count() == 0
 
 
 def test_more_posts_than_one_subscription_holds_are_all_read(bench, broker, monkeypatch):
