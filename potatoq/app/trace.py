@@ -71,6 +71,13 @@ def task_has_custom(task: object, attr: str) -> bool:
     return owner is not None and getattr(owner, "__module__", None) != "potatoq.app.task"
 
 
+def _cleanups_of(backend: Any, loader: Any) -> list[Callable[[], None]]:
+    """Only those that do something, so that a plain task pays for none."""
+    is_stock = getattr(backend.process_cleanup, "__module__", None) == "potatoq.backends.core"
+    cleanups = [] if is_stock else [backend.process_cleanup]
+    return [*cleanups, loader.on_process_cleanup] if loader.has_task_hooks else cleanups
+
+
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
@@ -101,8 +108,9 @@ class Tracer:
         self._fence_after = fence.after if fence else float("inf")
         self._check_fence = fence.check if fence else None
         self._custom_call = task_has_custom(task, "__call__")
-        self._loader_hooks = self.app.loader.has_task_hooks
-        self._prepares = self._loader_hooks or task.track_started or task_has_custom(task, "before_start")
+        loader = self.app.loader
+        self._prepares = loader.has_task_hooks or task.track_started or task_has_custom(task, "before_start")
+        self._cleanups = [] if eager else _cleanups_of(self.backend, loader)
         self._has_hooks = task_has_custom(task, "on_success") or task_has_custom(task, "after_return")
         self._stores = type(self.backend).__name__ != "DisabledBackend" and (
             not eager or bool(task.store_eager_result)
@@ -173,7 +181,7 @@ class Tracer:
             if logger.isEnabledFor(logging.INFO):
                 shown = saferepr(value, self.task.resultrepr_maxsize)
                 self._log(logging.INFO, LOG_SUCCESS, request, runtime=runtime, return_value=shown)
-            if self._has_hooks or self._loader_hooks or signals.task_postrun.receivers:
+            if self._has_hooks or self._cleanups or signals.task_postrun.receivers:
                 self._end(request, outcome)
         except SystemExit as leaving:
             self._leave(outcome, leaving)
@@ -293,8 +301,8 @@ class Tracer:
             hook = self.task.after_return
             self._hook(request, hook, state, value, request.id, request.args, request.kwargs, outcome.einfo)
         self._postrun(request, state, value)
-        if self._loader_hooks and not self.eager:
-            self._hook(request, self.app.loader.on_process_cleanup)
+        for cleanup in self._cleanups:
+            self._hook(request, cleanup)
 
     def _postrun(self, request: Context, state: str | None, value: Any) -> None:
         task, args, kwargs = self.task, request.args, request.kwargs

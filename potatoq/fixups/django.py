@@ -7,12 +7,13 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from potatoq import signals
 from potatoq.exceptions import FixupWarning
+from potatoq.fixups.django_connections import before_fork, release_databases
 
 if TYPE_CHECKING:
     from potatoq.app import Celery
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("celery.fixups.django")
 
 _checking = False
-_forking_child = False
-_inherited: list[Any] = []  # kept alive, since freeing a connection would close it for the parent too
 
 
 def fixup(app: Celery, env: str = "DJANGO_SETTINGS_MODULE") -> DjangoFixup | None:
@@ -102,7 +101,7 @@ class DjangoWorkerFixup:
 
         def on_task_init(task_id: str, task: Any) -> None:
             if not (task.request.is_eager or self.db_reuse_max):
-                _release_databases()
+                release_databases()
             before(task_id, task)
 
         def on_process_cleanup() -> None:
@@ -111,7 +110,7 @@ class DjangoWorkerFixup:
             self.close_cache()
 
         loader.on_task_init, loader.on_process_cleanup = on_task_init, on_process_cleanup
-        signals.worker_before_create_process.connect(_before_fork)
+        signals.worker_before_create_process.connect(before_fork)
         return self
 
     def close_database(self, **kwargs: Any) -> None:
@@ -119,68 +118,12 @@ class DjangoWorkerFixup:
         if self._reuses < (self.db_reuse_max or 0):
             return
         self._reuses = 0
-        _release_databases()
+        release_databases()
         # Coroutines reach the ORM through this thread, which has connections of its own.
         executor = sys.modules["asgiref.sync"].SyncToAsync.single_thread_executor
         if executor._threads:
-            executor.submit(_release_databases)
+            executor.submit(release_databases)
 
     def close_cache(self) -> None:
         if module := sys.modules.get("django.core.cache"):
             module.caches.close_all()
-
-
-def release_connections() -> None:
-    """For a thread that has run the project's code outside any task. Does nothing without Django."""
-    if (apps := sys.modules.get("django.apps")) and apps.apps.ready:
-        _release_databases()
-
-
-def _release_databases() -> None:
-    """Close this thread's connections, except those that CONN_MAX_AGE lets live on."""
-    if (db := sys.modules.get("django.db")) is None:
-        return
-    for connection in db.connections.all(initialized_only=True):
-        if connection.connection is not None:
-            with suppress(db.Error):
-                connection.close_if_unusable_or_obsolete()
-            connection.health_check_enabled = True  # the server may restart while the worker is idle
-
-
-def _before_fork(**kwargs: Any) -> None:
-    global _forking_child
-    from django import db
-    from django.core.cache import caches
-
-    _forking_child = True
-    caches.close_all()
-    for connection in db.connections.all(initialized_only=True):
-        if not connection.in_atomic_block:
-            with suppress(db.Error):
-                connection.close()
-            if connection.alias in getattr(connection, "_connection_pools", ()):
-                connection.close_pool()
-
-
-def _after_fork_in_parent() -> None:
-    global _forking_child
-    _forking_child = False
-
-
-def _after_fork_in_child() -> None:
-    """Let go, without a word to the server, of whatever the parent could not close or has opened since."""
-    global _forking_child
-    if not _forking_child:
-        return
-    _forking_child = False
-    connections = sys.modules["django.db"].connections
-    for connection in connections.all(initialized_only=True):
-        if pool := getattr(connection, "_connection_pools", {}).pop(connection.alias, None):
-            _inherited.append(pool)
-        if connection.connection is not None and not getattr(connection, "is_in_memory_db", bool)():
-            _inherited.append(connection.connection)
-            settings = connection.settings_dict
-            connection.__init__(settings, connection.alias)  # in place: `django.db.connection` is held widely
-
-
-os.register_at_fork(after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

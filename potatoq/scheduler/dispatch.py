@@ -11,7 +11,7 @@ from potatoq.app.entries.model import DAY, Entry
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.brokers.ports.schedules import MAX_CHANGES, Change, View
 from potatoq.exceptions import StorageError, StorageRefused
-from potatoq.fixups.django import release_connections
+from potatoq.fixups.django_connections import release_connections
 from potatoq.scheduler import history, messages
 from potatoq.scheduler import state as states
 from potatoq.scheduler.agenda import Agenda

@@ -194,3 +194,8 @@ def test_queues_may_be_selected_as_people_type_them(memory_app):
     memory_app.select_queues("mail, reports ,video,")
     memory_app.amqp.queues.deselect(" video")
     assert list(memory_app.amqp.queues.consume_from) == ["mail", "reports"]
+
+
+def test_a_queue_name_with_a_nul_is_refused(echo):
+    with pytest.raises(ValueError, match="has a NUL"):
+        echo.apply_async(queue="a\0b")

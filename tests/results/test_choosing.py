@@ -2,6 +2,8 @@
 
 import pytest
 
+from potatoq.app.task import Context
+from potatoq.app.trace import Tracer
 from potatoq.backends.base import KeyValueStoreBackend
 from potatoq.backends.cache import CacheBackend
 from potatoq.exceptions import ImproperlyConfigured
@@ -90,3 +92,14 @@ def test_redis_settings_fill_in_a_bare_url(make_app, shared_redis):
     backend.mark_as_done("a", 1)
     assert 0 < backend.client.ttl("celery-task-meta-a") <= 86400
     assert "db3" in shared_redis.client.info("keyspace")
+
+
+@pytest.mark.parametrize(("eager", "expected"), [(False, ["cleaned"]), (True, [])])
+def test_a_store_of_the_projects_own_cleans_up_after_each_task(make_app, eager, expected):
+    class Tidy(DictBackend):
+        def process_cleanup(self):
+            calls.append("cleaned")
+
+    calls, app = [], make_app(Tidy)
+    Tracer(app.task(lambda: 1, name="one"), eager=eager).run(Context(id="id", args=(), kwargs={}))
+    assert calls == expected

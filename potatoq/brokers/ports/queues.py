@@ -20,6 +20,10 @@ class QueueSpec(msgspec.Struct, frozen=True):
     arguments: tuple[tuple[str, Any], ...] = ()
     entity: Any = None  # the project's own kombu Queue, which then is what gets declared
 
+    def __post_init__(self) -> None:
+        if "\0" in self.name:  # PostgreSQL could not store it
+            raise ValueError(f"The queue name {self.name!r} has a NUL character.")
+
     def as_kombu(self) -> Any:
         from kombu import Exchange, Queue
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from potatoq import signals
 from potatoq._state import set_current_app
 from potatoq.beat import logger
-from potatoq.fixups.django import release_connections
+from potatoq.fixups.django_connections import release_connections
 from potatoq.scheduler.claims import Claims
 from potatoq.scheduler.custom.choice import service_for
 from potatoq.scheduler.custom.fence import Deposed, Fence, Lead
