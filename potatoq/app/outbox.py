@@ -106,7 +106,7 @@ class Outbox:
             return first_try() if first_try else broker.queues.send(messages)
         except StorageError as error:
             if self.persist and _patient.get():
-                self.persist(broker.queues.send, messages)
+                self.persist(getattr(broker.queues, "send_sequel", broker.queues.send), messages)
                 return None
             return self._retry(lambda: broker.queues.send(messages), error, options)
 

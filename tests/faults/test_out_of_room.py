@@ -27,6 +27,12 @@ def note(value, padding=""):
 def echo(value, padding):
     record(value)
     return padding
+
+@app.task(name="twice", bind=True, ignore_result=True)
+def twice(self, value, padding):
+    if not self.request.retries:
+        raise self.retry(countdown=0)
+    record(value)
 """
 
 
@@ -76,6 +82,16 @@ def test_postgres_refuses_sends_and_the_worker_waits_with_nothing_lost(make_proj
         assert sorted(ran) == list(range(len(confirmed)))
         assert not dead_letters(project.app)
         assert worker.stop() == 0
+
+
+def test_workers_empty_a_full_redis_of_tasks_that_retry_and_have_next_steps(make_project, redis_server):
+    project = make_project(redis_server.url, TASKS)
+    for number in range(0, 100, 2):
+        (project.module.twice.s(number, "x" * 50_000) | project.module.note.si(number + 1)).delay()
+    redis_server.client.config_set("maxmemory", 1)
+    project.worker(wait=False)
+    project.wait_until(lambda: len(project.records()) >= 100)
+    assert sorted(project.records()) == list(range(100))
 
 
 def test_workers_empty_a_full_redis_that_also_holds_their_results(make_project, redis_server):

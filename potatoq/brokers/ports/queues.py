@@ -143,7 +143,10 @@ StagedSend = Callable[[Callable[[], None]], None]
 
 
 class Queues(Protocol):
-    """A broker whose server is slow to store a batch may add `stage(messages)`, which only encodes them."""
+    """A broker whose server is slow to store a batch may add `stage(messages)`, which only encodes them.
+
+    It may also add `send_sequel(messages)`, for a worker's further tries at a task's retry or next step.
+    """
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         """Return only once the broker has them all. Many messages take few round trips."""

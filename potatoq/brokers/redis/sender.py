@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,9 +11,12 @@ from potatoq.brokers.ports.queues import Outgoing
 from potatoq.brokers.redis.exchanges import Exchanges
 from potatoq.brokers.redis.server import Server, lua
 from potatoq.drivers.redis import Argument, Script
+from potatoq.exceptions import StorageError
 from potatoq.protocol.envelope import pack
 
 _SEND = Script(lua("send"))
+# A full server lets a script go on once it has written.
+_SEND_EVEN_IF_FULL = Script(f"redis.call('DEL', KEYS[1] .. '.nothing')\n{_SEND.source}")
 _MOST_IN_ONE_PUSH = 2000
 
 
@@ -27,16 +31,30 @@ class Sender:
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         if len(messages) == 1 and (key := self._known_list(messages[0])):
-            keys: Sequence[str] = (key,)
-            arguments: Sequence[Argument] = (b"1", pack(messages[0].message))
-        else:
-            keys, arguments = self._prepare(messages)
-            if not keys:
-                return
+            self._push(_SEND, messages, (key,), (b"1", pack(messages[0].message)))
+            return
+        keys, arguments = self._prepare(messages)
+        if keys:
+            self._push(_SEND, messages, keys, arguments)
+
+    def send_sequel(self, messages: Sequence[Outgoing]) -> None:
+        """A lone one only replaces its sender, so it passes into a full server, which workers must empty."""
+        properties = messages[0].message.properties
+        if len(messages) > 1 or (properties.get("delivery_info") or {}).get("exchange"):
+            self.send(messages)
+            return
+        with contextlib.suppress(StorageError):  # then its consumers declare it
+            self._exchanges.declare([messages[0].queue])
+        key = self._options.ready_key(messages[0].queue.name, properties.get("priority"))
+        self._push(_SEND_EVEN_IF_FULL, messages, (key,), (b"1", pack(messages[0].message)))
+
+    def _push(
+        self, script: Script, messages: Sequence[Outgoing], keys: Sequence[str], arguments: Sequence[Argument]
+    ) -> None:
         lane = self._lanes.take(messages)
         serial = lane.serial + 1
         try:
-            self._redis.run(_SEND, (self._lane_prefix + lane.id, *keys), (serial, *arguments))
+            self._redis.run(script, (self._lane_prefix + lane.id, *keys), (serial, *arguments))
         except BaseException:
             self._lanes.failed(lane, messages)
             raise
