@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections import OrderedDict
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import IO, Any
-
-from kombu.utils.functional import LRUCache
 
 from potatoq._state import app_or_default
 from potatoq.utils.text import printable
@@ -25,7 +24,7 @@ def humanize_type(type: str) -> str:
 class Dumper:
     def __init__(self, out: IO[str] | None = None) -> None:
         self.out = out or sys.stdout
-        self._calls = LRUCache(_CALLS_REMEMBERED)
+        self._calls: OrderedDict[str | None, str] = OrderedDict()
 
     def say(self, msg: str) -> None:
         print(printable(msg), file=self.out, flush=True)
@@ -40,6 +39,8 @@ class Dumper:
             if kind in ("task-received", "task-sent"):
                 name, args, kwargs = (fields.pop(key, None) for key in ("name", "args", "kwargs"))
                 self._calls[uuid] = f"{name}({uuid}) args={args} kwargs={kwargs}"
+                if len(self._calls) > _CALLS_REMEMBERED:
+                    self._calls.popitem(last=False)
             call = self._calls.get(uuid, uuid or "")
         self.format_task_event(hostname, timestamp, kind, call, fields)
 
