@@ -40,7 +40,7 @@ def dashboard(app: Celery, host: str, port: int, token: str | None, read_only: b
             f"Others can reach {host!r}, so the dashboard needs a token there. Set {TOKEN_VARIABLE}."
         )
     app.load()
-    sys.setswitchinterval(0.0005)  # or each round trip of a page waits 5 ms for a reading in the background
+    sys.setswitchinterval(0.0002)  # so that a reading in the background soon gives way to a page
     logging.basicConfig(format="[%(asctime)s] %(message)s")
     logging.getLogger("potatoq.dashboard").setLevel(logging.INFO)
     pages = Dashboard(

@@ -74,12 +74,12 @@ class Metrics:
         self._monitor = app.monitor
         self.queues = Snapshot(app.monitor.queues)
         self.dead = Snapshot(app.monitor.dead.count)
-        self._entries = Snapshot(lambda: _text(_of_entries(schedules.listing(next=0))))
+        self.entries = Snapshot(lambda: _text(_of_entries(schedules.listing(next=0))))
 
     def exposition(self, worker_id: str | None = None) -> bytes:
         """The broker's metrics, and those of one worker or of all."""
         try:
-            parts = [_text(self._of_fleet(worker_id)), self._entries.get(OLDEST_READING)]
+            parts = [_text(self._of_fleet(worker_id)), self.entries.get(OLDEST_READING)]
         except StorageError as error:
             logger.warning("Cannot read the metrics: %s", error)
             parts = []
@@ -88,7 +88,7 @@ class Metrics:
 
     def _of_fleet(self, worker_id: str | None) -> Iterator[Metric]:
         workers = self._monitor.workers()
-        for snapshot in self.dead, self.queues, self._entries:
+        for snapshot in self.dead, self.queues, self.entries:
             snapshot.refresh()  # side by side
         yield GaugeMetricFamily("potatoq_workers", "Live workers.", len(workers))
         yield GaugeMetricFamily("potatoq_dead_letters", "Dead letters.", self.dead.get(OLDEST_READING))

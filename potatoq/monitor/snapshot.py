@@ -18,10 +18,14 @@ LONGEST_REST = 30.0
 
 
 class Snapshot(Generic[T]):
-    """Read again in a thread when asked for, unless it is resting from the last time."""
+    """Read again in a thread when asked for, unless it is resting from the last time.
 
-    def __init__(self, read: Callable[[], T]) -> None:
+    Those that compute for long share a `turn`, since each one at work takes the interpreter from the pages.
+    """
+
+    def __init__(self, read: Callable[[], T], turn: threading.Lock | None = None) -> None:
         self._read = read
+        self.turn = turn or threading.Lock()
         self._lock = threading.Lock()
         self._reader: threading.Thread | None = None
         self._outcome: T | Exception
@@ -56,12 +60,13 @@ class Snapshot(Generic[T]):
             self._rests_until = -math.inf
 
     def _take(self) -> None:
-        start, expiries = time.monotonic(), self._expiries
-        try:
-            self._outcome = self._read()
-            duration = time.monotonic() - start
-        except Exception as error:
-            self._outcome, duration = error, 0.0
+        with self.turn:
+            start, expiries = time.monotonic(), self._expiries
+            try:
+                self._outcome = self._read()
+                duration = time.monotonic() - start
+            except Exception as error:
+                self._outcome, duration = error, 0.0
         with self._lock:
             self._durations.append(duration)
             self._taken_at, self._reader = time.monotonic(), None
