@@ -76,6 +76,8 @@ class Storage:
             conf.broker_heartbeat,
             conf.broker_login_method,
             conf.broker_failover_strategy or "round-robin",
+            conf.broker_pool_limit,
+            conf.broker_pool_acquire_timeout,
         )
 
     def broker_at(self, url: str, options: dict[str, Any] | None = None) -> Broker:

@@ -11,7 +11,9 @@ from potatoq.brokers.amqp.options import server_for
 from potatoq.brokers.amqp.queues import AMQPQueues
 from potatoq.brokers.amqp.roster import Roster
 from potatoq.brokers.amqp.schedules import AMQPScheduleStore
+from potatoq.brokers.amqp.sender import Sender
 from potatoq.brokers.ports import BrokerConfig
+from potatoq.drivers.turns import Turns
 from potatoq.utils.urls import redact
 
 
@@ -22,7 +24,9 @@ class AMQPBroker:
         self.server = server = server_for(config)
         self._clock = clock = Clock(server)
         self.registry = self.roster = Roster(server, clock)
-        self.queues = AMQPQueues(self, confirm=bool(config.options.get("confirm_publish", True)))
+        turns = Turns(config.pool_limit, config.pool_timeout, self.url) if config.pool_limit else None
+        confirm = bool(config.options.get("confirm_publish", True))
+        self.queues = AMQPQueues(self, Sender(server, self.roster, confirm, turns))
         self.holdings = AMQPHoldings(server, clock, self.roster)
         self.dead_letters = AMQPDeadLetters(server)
         self.revocations = AMQPRevocations(server, clock)

@@ -13,8 +13,8 @@ from potatoq.drivers.amqp.codec import Arrival, Publication, encode_properties
 from potatoq.drivers.amqp.link import Link
 from potatoq.drivers.amqp.server import probe
 
-# A slow or blocked server still takes a message after its sender's timeout. So for this long, and then for as
-# long as the server is blocked or answers other requests, trying again only goes on waiting.
+# A slow or blocked server still takes a message after its sender's timeout. So trying again only goes on
+# waiting while the server is blocked or answers other requests. With no receipt to ask, it waits this long.
 PATIENCE = 30.0
 MAX_UNFINISHED = 256
 
@@ -93,9 +93,10 @@ class Unfinished:
         self._let_old_ones_go(now)
         if attempt is None or list(map(id, attempt.messages)) != list(map(id, messages)):
             return None
-        link = attempt.channel and attempt.channel.link
-        if link and not link.blocked and now - attempt.sent_at > PATIENCE and not link.answers():
-            attempt.give_up()
+        if attempt.channel and (attempt.receipts or now - attempt.sent_at > PATIENCE):
+            link = attempt.channel.link
+            if not (link.blocked or link.answers()):
+                attempt.give_up()
         return attempt
 
     def _let_old_ones_go(self, now: float) -> None:

@@ -78,13 +78,13 @@ class AMQPHoldings:
         journal.held = staying
         if channel.error:  # a full queue closes it, which hands back what was being taken
             with channel.link.channel().with_transactions() as another:
-                journal.seal(another, staying, some_left=True)
+                journal.seal(another, staying)
                 another.commit()
             return []
         if taken or leaving:
             journal.held |= {each.seq: each for each in taken}
             channel.ack(taking)
-            journal.seal(channel, journal.held, some_left=bool(leaving))
+            journal.seal(channel, journal.held)
             channel.commit()
         return taken
 

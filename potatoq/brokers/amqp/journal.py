@@ -23,7 +23,6 @@ from potatoq.brokers.amqp.restarts import boot_id
 from potatoq.brokers.amqp.topology import CLASSIC, QUORUM
 from potatoq.brokers.ports.queues import Delivery
 from potatoq.drivers.amqp.channel import Channel
-from potatoq.drivers.amqp.codec import PERSISTENT, TRANSIENT
 from potatoq.drivers.amqp.link import Link
 from potatoq.drivers.amqp.server import probe
 
@@ -54,6 +53,7 @@ class Journal:
         self.held: dict[int, Delivery] = {}
         self._number = 0
         self._boot = b""
+        self._writer: Link | None = None
         self._needed = SPAN  # how many of the last parts it takes to tell what is held
 
     def declare(self, link: Link, replicated: bool) -> None:
@@ -83,7 +83,9 @@ class Journal:
             if len(pieces) == pieces[0].of:
                 last = msgspec.msgpack.decode(b"".join(piece.data for piece in pieces), type=Entry)
                 seen.update((fields[0], Delivery(*fields)) for fields in last.added)
-        held = last.held if last.boot in (b"", self._boot) else last.held_after_crash
+        # A server that stops in good order says so first, and keeps all of each transaction.
+        crashed = last.boot not in (b"", self._boot) and not (self._writer and self._writer.was_dismissed)
+        held = last.held_after_crash if crashed else last.held
         self.held = {seq: seen[seq] for seq in sorted(held) if seq in seen}
         self._needed = SPAN
 
@@ -107,23 +109,21 @@ class Journal:
         data = encode(taken)
         if self._needed and self._needed + len(data) // stored.MAX_BYTES >= SPAN - 1:
             data, self._needed = encode([*(self.held[seq] for seq in older), *taken]), 0
-        self._publish(channel, data, PERSISTENT)
+        self._publish(channel, data)
 
     def rewrite(self, channel: Channel) -> None:
         self._needed = SPAN
         self.write(channel, self.held)
 
-    def seal(self, channel: Channel, held: Collection[int], some_left: bool) -> None:
-        """If none left, a crash would make the entry say the same, so there is no need to wait for a disk."""
-        self._publish(
-            channel, msgspec.msgpack.encode(Entry([], list(held))), PERSISTENT if some_left else TRANSIENT
-        )
+    def seal(self, channel: Channel, held: Collection[int]) -> None:
+        self._publish(channel, msgspec.msgpack.encode(Entry([], list(held))))
 
-    def _publish(self, channel: Channel, data: bytes, properties: bytes) -> None:
+    def _publish(self, channel: Channel, data: bytes) -> None:
+        self._writer = channel.link
         size = max(stored.MAX_BYTES, len(data) // (SPAN - 1) + 1)
         starts = range(0, len(data), size)
         self._number += 1
         self._needed += len(starts)
         for index, start in enumerate(starts):
             part = Part(self._number, index, len(starts), data[start : start + size])
-            channel.publish(stored.write(self.queue, part, properties))
+            channel.publish(stored.write(self.queue, part))

@@ -33,8 +33,7 @@ UNPARK_BATCH = 1000
 
 
 class AMQPQueues:
-    def __init__(self, broker: AMQPBroker, confirm: bool) -> None:
-        sender = Sender(broker.server, broker.roster, confirm)
+    def __init__(self, broker: AMQPBroker, sender: Sender) -> None:
         self.send, self.stage = sender.send, sender.stage
         self._broker = broker
         self._server = broker.server

@@ -28,7 +28,9 @@ class Receipts:
         self._last = 0
         self._renew_at = 0.0
 
-    def prepare(self) -> None:
+    def begin(self) -> None:
+        """Before the first task is written, so that a send which breaks off is not taken for the last."""
+        self._last += 1
         if time.monotonic() < self._renew_at:
             return
         channel, name = self.channel, self.name
@@ -43,7 +45,6 @@ class Receipts:
 
     def commit(self) -> None:
         """End the transaction with a receipt, and wait for nothing."""
-        self._last += 1
         self.channel.publish(Publication(self.name, "", TRANSIENT, b"%d" % self._last))
         self.channel.start_commit()
 

@@ -18,15 +18,18 @@ from potatoq.brokers.ports.queues import Outgoing, QueueSpec, StagedSend
 from potatoq.drivers.amqp.errors import Rejection, Unanswered
 from potatoq.drivers.amqp.link import Link
 from potatoq.drivers.amqp.server import Server
+from potatoq.drivers.turns import Turns
 from potatoq.exceptions import StorageError, StorageRefused
+
+_NO_RECEIPTS = object()
 
 
 class Sender:
-    def __init__(self, server: Server, roster: Roster, confirm: bool) -> None:
+    def __init__(self, server: Server, roster: Roster, confirm: bool, turns: Turns | None) -> None:
         self._server = server
         self._roster = roster
         self._confirm = confirm
-        self._uses_receipts = confirm
+        self._turns = turns
         self._refusing: set[str] = set()  # queues that were declared to refuse messages, or seen to
         self._unfinished = Unfinished()
 
@@ -38,22 +41,29 @@ class Sender:
         return partial(self._try, Attempt(messages))
 
     def _try(self, attempt: Attempt, meanwhile: Callable[[], None] | None) -> None:
+        turn = None
         try:
+            turn = self._turns and self._turns.take()
             self._send(attempt, meanwhile)
         except StorageError as error:
             if not isinstance(error, Unanswered):
                 attempt.give_up()
             self._unfinished.keep(attempt)
             raise
+        finally:
+            if turn:
+                turn.release()
 
     def _send(self, attempt: Attempt, meanwhile: Callable[[], None] | None) -> None:
         queues = attempt.queues
+        if in_doubt := None if attempt.channel else attempt.receipts:
+            self._server.drop_idle()  # what broke one link has most likely broken those too
         with self._server.borrow(again=attempt.channel.link if attempt.channel else None) as link:
             if attempt.partly_refused:
                 bury(link, attempt.tasks, QUEUE_FULL)
                 return
-            if attempt.receipts and not attempt.channel:
-                attempt.drop_what_arrived(link, attempt.receipts)
+            if in_doubt:
+                attempt.drop_what_arrived(link, in_doubt)
                 if not attempt.tasks:
                     return
             if not link.declared.issuperset(queues):
@@ -85,15 +95,19 @@ class Sender:
             raise
 
     def _receipts_for(self, link: Link, attempt: Attempt) -> Receipts | None:
-        if not (self._uses_receipts and self._refusing.isdisjoint(attempt.queues)):
+        if (
+            not self._confirm
+            or _NO_RECEIPTS in link.declared
+            or not self._refusing.isdisjoint(attempt.queues)
+        ):
             return None
         receipts = link.attachment = link.attachment or Receipts(link)
         try:
-            receipts.prepare()
+            receipts.begin()
         except Rejection:  # for want of permission, or by a limit on queues
             if not link.is_open:
                 raise
-            self._uses_receipts = False
+            link.declared.add(_NO_RECEIPTS)
             return None
         return receipts
 

@@ -25,6 +25,8 @@ class BrokerConfig(msgspec.Struct, frozen=True):
     heartbeat: float | None = None
     login_method: str | None = None
     failover_strategy: str = "round-robin"
+    pool_limit: int | None = None
+    pool_timeout: float | None = None
 
 
 class Broker(Protocol):

@@ -43,6 +43,7 @@ class Link:
         self.heartbeat = heartbeat
         self.frame_max = frame_max
         self.is_open = True
+        self.was_dismissed = False  # by an operator, or by a server that is stopping
         self.pid = os.getpid()
         self.outgoing = bytearray()
         self.written_at = self.heard_at = self.used_at = time.monotonic()
@@ -183,7 +184,9 @@ class Link:
         method = _method_of(payload)
         if method == spec.Connection.Close:
             self.drop()
-            raise rejection(self.url, payload)
+            error = rejection(self.url, payload)
+            self.was_dismissed = error.code == 320
+            raise error
         if method == spec.Connection.Blocked:
             self.blocked = serialization.loads("s", payload, 4)[0][0]
         elif method == spec.Connection.Unblocked:

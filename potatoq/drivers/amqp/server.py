@@ -125,6 +125,10 @@ class Server:
             raise
         self._idle[heartbeat].put(link)
 
+    def drop_idle(self) -> None:
+        while link := self._idle[0].take():
+            link.drop()
+
     def close(self) -> None:
         for links in self._idle.values():
             links.close()

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import Any
 
 from potatoq.drivers.redis.dialer import Dialer
 from potatoq.drivers.redis.link import Argument, Command, Link, Script
-from potatoq.exceptions import ImproperlyConfigured, StorageError
+from potatoq.drivers.turns import Turns
+from potatoq.exceptions import ImproperlyConfigured
 
 _TRUSTED_IDLE_SECONDS = 0.002  # a link idle for longer is checked before use
 
@@ -32,12 +32,10 @@ class Redis:
         self.url = self._dialer.url
         self.db = self._dialer.db
         self._on_connect = on_connect
-        self._timeout = connect_timeout
         self._idle: list[Link] = []
         if not (most := str(options.get("max_connections") or 0).strip()).isdecimal():
             raise ImproperlyConfigured(f"max_connections for {self.url} is {most!r}, not a whole number.")
-        self._max_connections = int(most)
-        self._turns_by_process: dict[int, threading.Semaphore] = {}
+        self._turns = Turns(int(most), connect_timeout, self.url) if int(most) else None
 
     def call(self, *command: Argument) -> Any:
         return self._use(Link.call, *command)
@@ -74,7 +72,7 @@ class Redis:
         return f"<Redis {self.url}>"
 
     def _use(self, action: Callable[..., Any], *request: Any) -> Any:
-        turn = self._wait_for_turn() if self._max_connections else None
+        turn = self._turns.take() if self._turns else None
         try:
             link = self._idle_link() or self.link()
             try:
@@ -105,11 +103,3 @@ class Redis:
         self.close()
         if link.demoted:
             self._dialer.move_on()
-
-    def _wait_for_turn(self) -> threading.Semaphore:
-        turns = self._turns_by_process.get(os.getpid()) or self._turns_by_process.setdefault(
-            os.getpid(), threading.Semaphore(self._max_connections)
-        )
-        if not turns.acquire(timeout=self._timeout):
-            raise StorageError(f"All {self._max_connections} connections to {self.url} stayed busy")
-        return turns

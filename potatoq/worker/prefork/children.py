@@ -38,6 +38,7 @@ def fork(
             each.close()
         try:
             target(site, *args)
+            site.app.disconnect()  # no exit handler runs, and a connection may have things to clear away
         except BaseException as error:
             if not isinstance(error, SystemExit):
                 traceback.print_exc()

@@ -186,7 +186,7 @@ def restart_as_far_as_journals_can_tell(outsider):
 
 
 def cut_off_before_the_seal(monkeypatch):
-    def seal(journal, channel, held, some_left):
+    def seal(journal, channel, held):
         monkeypatch.undo()
         raise channel.link.fail("cut off")
 

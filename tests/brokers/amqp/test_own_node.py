@@ -4,10 +4,12 @@ import contextlib
 import itertools
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from potatoq.brokers.amqp import holdings, letters
+from potatoq.brokers.amqp.journal import Journal
 from potatoq.brokers.ports.queues import QueueSpec, Requeue, Settlement
 from potatoq.brokers.ports.schedules import Change
 from potatoq.exceptions import StorageError, StorageRefused
@@ -115,6 +117,24 @@ def test_an_alarm_is_named_and_doubles_nothing(rabbit_node, bench, broker):
         rabbit_node.control("eval", "rabbit_alarm:clear_alarm({resource_limit, memory, node()}).")
     wait_until(lambda: succeeds(hasty.queues.send, messages))
     assert leftovers(bench.consumer()).count("during") == 1
+
+
+def test_a_clean_restart_in_the_middle_of_an_exchange_doubles_nothing(rabbit_node, bench, monkeypatch):
+    def restart(journal, channel, held):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as pool:
+            pool.submit(rabbit_node.control, "eval", "rabbit:stop(), rabbit:start().")
+            channel.link.wait(lambda: False, 120)
+
+    bench.send("back")
+    consumer = bench.consumer()
+    settlement = Settlement(requeued=[Requeue(*take(consumer, 1))])
+    bench.send("coming")
+    monkeypatch.setattr(Journal, "seal", restart)
+    with pytest.raises(StorageError, match="CONNECTION_FORCED"):
+        consumer.exchange(settlement, 1)
+    wait_until(lambda: succeeds(consumer.exchange, settlement, 0))
+    assert sorted(values(take(consumer, 2)) + leftovers(consumer)) == ["back", "coming"]
 
 
 def test_a_crash_under_load_loses_nothing_that_was_confirmed(rabbit_node, amqp_url):

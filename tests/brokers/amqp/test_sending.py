@@ -1,11 +1,12 @@
 """Sends whose answer is late, lost or a refusal."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import amqp
 import pytest
 
-from potatoq.brokers.amqp import attempt, sender
+from potatoq.brokers.amqp import sender
 from potatoq.brokers.ports.queues import QueueSpec
 from potatoq.exceptions import StorageError, StorageRefused
 from tests.support.brokers import leftovers, outgoing, take, values
@@ -61,13 +62,34 @@ def test_confirms_can_be_turned_off(bench, broker, proxy):
 def test_a_send_that_timed_out_is_not_repeated_by_trying_again(broker, distant, proxy):
     messages = [outgoing(1), outgoing(2)]
     proxy.hold_replies()
-    link = send_with_no_answer(distant, messages)
-    with pytest.raises(StorageError, match="no answer"):
-        distant.queues.send(messages)
-    link.timeout = 20
+    send_with_no_answer(distant, messages).timeout = 20
     proxy.resume()
     distant.queues.send(messages)
     assert broker.queues.depth("q").ready == 3
+
+
+def test_a_send_that_broke_off_is_not_taken_for_the_one_before(bench, distant, proxy):
+    messages = [outgoing("x" * 1_000_000) for _ in range(15)]  # more than the sockets hold
+    link_of(distant).timeout = 0.2
+    proxy.stall()
+    with pytest.raises(StorageError, match="timed out"):
+        distant.queues.send(messages)
+    proxy.drop()
+    proxy.resume()
+    distant.queues.send(messages)
+    assert bench.broker.queues.depth("q").ready == 16
+
+
+def test_senders_take_turns_with_a_limited_pool(bench, broker, monkeypatch):
+    limited, links = bench.open(pool_limit=2, connect_timeout=20), []
+    connect = limited.server.connect
+    monkeypatch.setattr(
+        limited.server, "connect", lambda heartbeat: links.append(heartbeat) or connect(heartbeat)
+    )
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(lambda number: limited.queues.send([outgoing(number)]), range(60)))
+    assert len(links) <= 2
+    assert broker.queues.depth("q").ready == 60
 
 
 @pytest.mark.parametrize("count", [1, 300])
@@ -79,15 +101,17 @@ def test_a_send_whose_answer_was_lost_is_queued_once(broker, distant, proxy, cou
 
 
 def test_a_send_that_turns_up_after_its_repeat_is_shut_out(bench, distant, proxy, monkeypatch):
-    monkeypatch.setattr(attempt, "PATIENCE", 0)
     messages, server = [outgoing("stalled")], distant.server
+    with server.borrow(), server.borrow():
+        pass  # a second idle link, which is as dead as the first
+    distant.queues.send([outgoing("second")])
     proxy.stall()
     send_with_no_answer(distant, messages)
     monkeypatch.setattr(server, "connect", bench.broker.server.connect)
     distant.queues.send(messages)
     proxy.resume()
     consumer = bench.consumer()
-    assert values(take(consumer, 2)) == ["first", "stalled"]
+    assert values(take(consumer, 3)) == ["first", "second", "stalled"]
     consumer.wait(0.5)
     assert leftovers(consumer) == []
 
