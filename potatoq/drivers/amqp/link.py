@@ -101,6 +101,8 @@ class Link:
             while unsent:  # not sendall, whose timeout would cover the whole of a large write
                 unsent = unsent[self._socket.send(unsent) :]
         except OSError as error:
+            while isinstance(error, ConnectionError) and (data := self._read(0)):
+                self._dispatch(self._unread + data)  # the server may have said why it hung up
             raise self.fail(error) from error
         self.written_at = time.monotonic()
 

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -122,9 +121,8 @@ def test_an_alarm_is_named_and_doubles_nothing(rabbit_node, bench, broker):
 def test_a_clean_restart_in_the_middle_of_an_exchange_doubles_nothing(rabbit_node, bench, monkeypatch):
     def restart(journal, channel, held):
         monkeypatch.undo()
-        with ThreadPoolExecutor() as pool:
-            pool.submit(rabbit_node.control, "eval", "rabbit:stop(), rabbit:start().")
-            channel.link.wait(lambda: False, 120)
+        rabbit_node.control("eval", "rabbit:stop(), rabbit:start().")
+        channel.link.drain()
 
     bench.send("back")
     consumer = bench.consumer()
