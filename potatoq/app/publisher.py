@@ -162,7 +162,8 @@ class Publisher:
         """None if the message depends on more than its arguments, or if someone wants to see it."""
         if not self._plans_last or is_watched() or (options and not _LASTING_OPTIONS.issuperset(options)):
             return None
-        key = (name, reply_to, task and task.serializer, task and task.ignore_result, *options.items())
+        given = tuple(options.items()) if options else ()
+        key = (name, reply_to, task and task.serializer, task and task.ignore_result, given)
         if (plan := self._plans.get(key)) is None:
             plan = self._plan(name, (), {}, task, options, reply_to, None)
             # The route may have brought other options, and more queues may yet be bound to an exchange.

@@ -13,8 +13,8 @@ MAX_IN_DOUBT = 10_000
 class Lane:
     """Carries one send at a time. The server remembers its last serial, and skips a call that repeats it."""
 
-    def __init__(self) -> None:
-        self.id = os.urandom(12).hex()
+    def __init__(self, prefix: str) -> None:
+        self.id = prefix + os.urandom(12).hex()
         self.serial = 0  # of the last call that was answered
         self.has_failed = False
 
@@ -22,7 +22,8 @@ class Lane:
 class Lanes:
     """A lane whose send failed is kept for the same messages alone, since that call may yet arrive."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self._pid = os.getpid()
         self._free: list[Lane] = []
         self._in_doubt: dict[int | None, Lane] = {}
@@ -35,7 +36,7 @@ class Lanes:
         try:
             return self._free.pop()
         except IndexError:
-            return Lane()
+            return Lane(self._prefix)
 
     def succeeded(self, lane: Lane, serial: int) -> None:
         if not lane.has_failed:

@@ -10,7 +10,7 @@ from potatoq.brokers.lanes import Lanes
 from potatoq.brokers.ports.queues import Outgoing
 from potatoq.brokers.redis.exchanges import Exchanges
 from potatoq.brokers.redis.server import Server, lua
-from potatoq.drivers.redis import Argument, Script
+from potatoq.drivers.redis import Argument, Link, Script
 from potatoq.exceptions import StorageError
 from potatoq.protocol.envelope import pack
 
@@ -26,8 +26,7 @@ class Sender:
         self._options = server.options
         self._exchanges = exchanges
         self._lists: dict[tuple[str, Any], str] = {}  # by queue and priority, once the queue is declared
-        self._lanes = Lanes()
-        self._lane_prefix = server.options.own_key("sent:")
+        self._lanes = Lanes(server.options.own_key("sent:"))
 
     def send(self, messages: Sequence[Outgoing]) -> None:
         if len(messages) == 1 and (key := self._known_list(messages[0])):
@@ -54,7 +53,7 @@ class Sender:
         lane = self._lanes.take(messages)
         serial = lane.serial + 1
         try:
-            self._redis.run(script, (self._lane_prefix + lane.id, *keys), (serial, *arguments))
+            self._redis.use(Link.run, script, (len(keys) + 1, lane.id, *keys, serial, *arguments))
         except BaseException:
             self._lanes.failed(lane, messages)
             raise

@@ -38,18 +38,18 @@ class Redis:
         self._turns = Turns(int(most), connect_timeout, self.url) if int(most) else None
 
     def call(self, *command: Argument) -> Any:
-        return self._use(Link.call, *command)
+        return self.use(Link.call, *command)
 
     def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         """One round trip. Every command runs, and then the first error, if any, is raised."""
-        return list(self._use(Link.pipeline, commands)) if commands else []
+        return list(self.use(Link.pipeline, commands)) if commands else []
 
     def transaction(self, commands: Sequence[Command]) -> list[Any]:
         """One round trip, with no other client's command in between."""
-        return list(self._use(Link.transaction, commands))
+        return list(self.use(Link.transaction, commands))
 
     def run(self, script: Script, keys: Sequence[Argument] = (), args: Sequence[Argument] = ()) -> Any:
-        return self._use(Link.run, script, (len(keys), *keys, *args))
+        return self.use(Link.run, script, (len(keys), *keys, *args))
 
     def link(self) -> Link:
         """A new connection outside the pool, as for subscribing. The caller closes it."""
@@ -71,7 +71,8 @@ class Redis:
     def __repr__(self) -> str:
         return f"<Redis {self.url}>"
 
-    def _use(self, action: Callable[..., Any], *request: Any) -> Any:
+    def use(self, action: Callable[..., Any], *request: Any) -> Any:
+        """Call a method of `Link` on one from the pool."""
         turn = self._turns.take() if self._turns else None
         try:
             link = self._idle_link() or self.link()

@@ -24,6 +24,7 @@ Argument = bytes | str | int | float
 Command = tuple[Argument, ...]
 
 _READ_SIZE = 65536
+_SHORT_REPLY = 448  # Python has room for this much at hand, and asks the C library for more
 _AWAKE_SECONDS = 60e-6
 _MOST_ASKS_ASLEEP = 256
 _NOTHING = object()
@@ -99,6 +100,7 @@ class Link:
         try:
             self.socket.sendall(packed)
             self._stay_awake()
+            self._fill(_SHORT_REPLY)
             while (reply := self._reader.gets()) is _NOTHING or type(reply) is _Push:
                 if reply is _NOTHING:
                     self._fill()
@@ -178,8 +180,8 @@ class Link:
                 return
         self._back_off = 1
 
-    def _fill(self) -> None:
-        if not (data := self.socket.recv(_READ_SIZE)):
+    def _fill(self, most: int = _READ_SIZE) -> None:
+        if not (data := self.socket.recv(most)):
             raise ConnectionResetError("the server closed it")
         self._reader.feed(data)
 
