@@ -56,6 +56,7 @@ class Log:
             # What fails here fails again in `_restart`, for the caller to hear of.
             with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(self._path)) as own:
                 _copy(own)
+                _copy(own)  # what was written meanwhile
 
         if self._calls > _CALLS_BEFORE_THREADS:
             with contextlib.suppress(RuntimeError):  # the interpreter is ending, or has too many threads
