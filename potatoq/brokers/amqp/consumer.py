@@ -53,7 +53,7 @@ class AMQPConsumer:
         with self._session() as channel:
             intake, streaming = self._intake, self._quick_batches >= QUICK_BATCHES
             if streaming:
-                intake.subscribe(int(self._wanted))
+                intake.subscribe(self._prefetch())
             arrivals = intake.take(limit) if limit > 0 else []
             if releasing := not streaming and (arrivals or limit <= 0):
                 intake.unsubscribe()
@@ -66,6 +66,10 @@ class AMQPConsumer:
         if taken:
             self._pinned_since = self._busy_since = time.monotonic()
         return taken
+
+    def _prefetch(self) -> int:
+        """Nearly two batches, so that the next is on its way before this one has been acknowledged."""
+        return 2 * int(self._wanted) - 1 if self._quick_batches >= QUICK_BATCHES else 1
 
     def _note_pace(self, limit: int) -> None:
         self._wanted = max(limit, self._wanted * 0.9, 1)
@@ -102,7 +106,7 @@ class AMQPConsumer:
 
     def wait(self, timeout: float, wake_fd: int | None = None) -> None:
         with self._session() as channel:
-            self._intake.subscribe(int(self._wanted) if self._quick_batches >= QUICK_BATCHES else 1)
+            self._intake.subscribe(self._prefetch())
             channel.wait(self._intake.has_any, timeout, wake_fd)
 
     def set_queues(self, queues: Sequence[QueueSpec]) -> None:

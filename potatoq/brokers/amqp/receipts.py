@@ -11,7 +11,7 @@ import uuid
 
 from potatoq.brokers.amqp.browse import browse
 from potatoq.brokers.amqp.topology import CLASSIC
-from potatoq.drivers.amqp.codec import TRANSIENT, Publication
+from potatoq.drivers.amqp.codec import Publication, only_id
 from potatoq.drivers.amqp.errors import Rejection
 from potatoq.drivers.amqp.link import Link
 
@@ -45,7 +45,7 @@ class Receipts:
 
     def commit(self) -> None:
         """End the transaction with a receipt, and wait for nothing."""
-        self.channel.publish(Publication(self.name, "", TRANSIENT, b"%d" % self._last))
+        self.channel.publish(Publication(self.name, "", only_id(self._last), b""))  # a body is one more frame
         self.channel.start_commit()
 
     def has_last(self, link: Link) -> bool:
@@ -56,7 +56,7 @@ class Receipts:
         try:
             while time.monotonic() < deadline:
                 with browse(link, self.name) as (_, arrivals):
-                    if any(each.body == b"%d" % self._last for each in arrivals):
+                    if any(each.properties == only_id(self._last) for each in arrivals):
                         return True
                 time.sleep(0.05)
         except Rejection as error:

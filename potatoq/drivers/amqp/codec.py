@@ -82,6 +82,11 @@ def short_text(text: str) -> bytes:
 _name = functools.lru_cache(1024)(short_text)
 
 
+def only_id(number: int) -> bytes:
+    """Properties that hold only `message_id`."""
+    return b"\x00\x80" + short_text(str(number))
+
+
 def _field(value: Any) -> bytes:
     kind = type(value)
     if kind is str:
