@@ -6,8 +6,6 @@ import logging
 from contextlib import suppress
 from typing import Any, Self
 
-from kombu.utils.limits import TokenBucket
-
 from potatoq import platforms
 from potatoq._state import app_or_default
 from potatoq.utils.dispatch import Signal
@@ -46,6 +44,8 @@ class Polaroid:
         self.cleanup_freq = cleanup_freq
         self.timer = next(each for each in (timer, self.timer, Timer()) if each is not None)
         self.logger = logger
+        from kombu.utils.limits import TokenBucket  # slow to import, and `events --dump` needs none
+
         self.maxrate = maxrate and TokenBucket(rate(maxrate))
 
     def on_shutter(self, state: Any) -> None:
