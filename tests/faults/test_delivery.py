@@ -105,7 +105,7 @@ def test_tasks_due_tomorrow_wait_in_the_broker(make_project, broker_url, count):
         project.wait_until(lambda: marker in seen(project, "end"), 120)
         return memory_of(worker)
 
-    before = send_ahead_of_one_due_now(count // 4, "first")
+    before = send_ahead_of_one_due_now(count, "first")  # enough to fill every buffer
     assert send_ahead_of_one_due_now(count, "second") - before < 20e6  # they take 35 MB or more
     assert seen(project, "start") == ["first", "second"]
 

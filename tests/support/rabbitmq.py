@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -7,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from potatoq.brokers.amqp.returning import RUNGS, rung_name
+from potatoq.drivers.amqp.server import Server
+from potatoq.exceptions import StorageError
 from tests.support.servers import free_port, is_listening, missing_server
 from tests.support.waiting import wait_until
 
@@ -41,13 +45,24 @@ class Vhosts:
             self._replace(self._spent, names)
             self._fresh, self._spent = names, []
         name = self._fresh.pop()
+        url = f"amqp://guest:guest@127.0.0.1:{self._port}/{name}"
         try:
-            yield f"amqp://guest:guest@127.0.0.1:{self._port}/{name}"
+            yield url
         finally:
             self._spent.append(name)
+            _delete_quorum_queues(url)
 
     def close(self):
         self._replace(self._fresh + self._spent, [])
+
+
+def _delete_quorum_queues(url):
+    """Each reserves file handles, and a node that may open 1,024 hangs once spent vhosts have them all."""
+    shared = [f"potatoq.{name}" for name in ("dead", "limits", "revoked", "roster")]
+    with contextlib.suppress(StorageError), contextlib.closing(Server(url, 30, {}).connect()) as link:
+        for name in (*shared, *map(rung_name, range(RUNGS))):
+            link.confirming.delete_queue(name)
+        link.confirming.sync()
 
 
 def _run(command, env=None):
