@@ -14,7 +14,6 @@ from potatoq import platforms
 from potatoq.cli.common import LOG_LEVEL, pass_app
 from potatoq.cli.detaching import daemon_options
 from potatoq.events.dumper import evdump
-from potatoq.events.snapshot import evcam
 from potatoq.utils.imports import cwd_in_path, symbol_by_name
 from potatoq.utils.text import printable
 from potatoq.utils.time import rate
@@ -62,6 +61,8 @@ def events(
         raise click.UsageError("Only a camera can be detached. Name one with --camera.")
     platforms.maybe_drop_privileges(uid, gid)
     if camera and not dump:
+        from potatoq.events.snapshot import evcam
+
         _check_camera(camera, options["maxrate"])
         daemon = platforms.detached(options["logfile"], options["pidfile"], umask=umask)
         with daemon if detach or short_d else nullcontext():
