@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
+from benchmarks.pages import measured_on, replace_table
 from benchmarks.servers import BROKERS, Servers
 from potatoq.brokers import open_broker
 from potatoq.brokers.ports import BrokerConfig
@@ -187,8 +187,7 @@ def main():
     parser.add_argument("--without-celery", action="store_true")
     parser.add_argument("--write", action="store_true", help=f"Replace the table at the end of {PAGE.name}.")
     options = parser.parse_args()
-    machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
-    lines = [f"Measured on {machine}, with a load average of {os.getloadavg()[0]:.1f} at the start.", ""]
+    lines = [measured_on(), ""]
     lines += ["| measure | broker | scheduler | result |", "|---|---|---|---|"]
     with Servers() as servers:
         for name, broker, library in plan(options.measures, options.brokers, not options.without_celery):
@@ -197,8 +196,7 @@ def main():
             lines.append(f"| {name} ({count:,}) | {BROKERS[broker]} | {library} | {outcome} |")
             print(lines[-1], flush=True)
     if options.write:
-        method = PAGE.read_text().partition("\nMeasured on ")[0]
-        PAGE.write_text("\n".join([method, *lines, ""]))
+        replace_table(PAGE, lines)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,6 @@
 
 import argparse
 import contextlib
-import os
-import platform
 import socket
 import statistics
 import subprocess
@@ -18,6 +16,7 @@ from time import monotonic
 import psutil
 from prometheus_client.utils import floatToGoString
 
+from benchmarks.pages import measured_on, replace_table
 from benchmarks.servers import BROKERS, Servers
 from benchmarks.trial import Trial
 from potatoq.monitor.snapshot import LONGEST_REST, SHORTEST_REST
@@ -131,8 +130,7 @@ def main():
     parser.add_argument("--brokers", nargs="+", choices=BROKERS, default=list(BROKERS))
     parser.add_argument("--write", action="store_true", help=f"Replace the table at the end of {PAGE.name}.")
     options = parser.parse_args()
-    machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
-    lines = [f"Measured on {machine}, with a load average of {os.getloadavg()[0]:.1f} at the start.", ""]
+    lines = [measured_on(), ""]
     lines += [f"| {' | '.join(COLUMNS)} |", "|---" + "|--:" * (len(COLUMNS) - 1) + "|"]
     print("\n".join(lines), flush=True)
     with Servers() as servers, contextlib.ExitStack() as stack:
@@ -146,8 +144,7 @@ def main():
             lines.append(f"| {' | '.join([BROKERS[broker], *answers[broker], *trial.costs(counting)])} |")
             print(lines[-1], flush=True)
     if options.write:
-        method = PAGE.read_text().partition("\nMeasured on ")[0]
-        PAGE.write_text("\n".join([method, *lines, ""]))
+        replace_table(PAGE, lines)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ that died between the two, and one for a server that did.
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Collection, Sequence
 
 import msgspec
@@ -71,7 +70,7 @@ class Journal:
 
     def load(self, link: Link) -> None:
         """Needed on each connection before it writes."""
-        self._boot = boot_id(link) or os.urandom(16)
+        self._boot = boot_id(link)
         with browse(link, self.queue) as (_, arrivals):
             found = [part for each in arrivals if (part := stored.read(self.queue, each.body, Part))]
         parts = sorted({(part.entry, part.index): part for part in found}.items())

@@ -13,8 +13,8 @@ from potatoq.drivers.amqp.link import Link
 _QUEUE = "potatoq.boot"
 
 
-def boot_id(link: Link) -> bytes | None:
-    """The same until the server restarts. None while the node that has the queue is down."""
+def boot_id(link: Link) -> bytes:
+    """The same until the server restarts. New each time while the node that has the queue is down."""
     try:
         # Full at one message, so of two that find it empty only the first gets its id in.
         link.confirming.declare_queue(_QUEUE, CLASSIC | {"x-max-length": 1, "x-overflow": "reject-publish"})
@@ -26,5 +26,5 @@ def boot_id(link: Link) -> bytes | None:
             link.unconfirmed.census(_QUEUE)
     except Rejection as error:
         if error.code == 404:
-            return None
+            return os.urandom(16)
         raise

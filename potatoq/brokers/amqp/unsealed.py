@@ -7,7 +7,6 @@ restart cannot tell whether the tasks were queued, and makes them dead letters.
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Sequence
 
 import msgspec
@@ -30,7 +29,7 @@ class Unsealed:
 
     def _boot_of(self, link: Link) -> bytes:
         if not (known := self._boot) or known[0] is not link:
-            known = self._boot = link, boot_id(link) or os.urandom(16)
+            known = self._boot = link, boot_id(link)
         return known[1]
 
     def commit(self, book: Book, tasks: Sequence[Publication]) -> None:
