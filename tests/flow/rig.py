@@ -19,6 +19,8 @@ from potatoq.core.wire.task import BATCH_HEADER, FOLLOWS_HEADER
 
 
 class EmptyBroker:
+    flush = None
+
     def exchange(self, settlement, limit):
         return []
 
@@ -66,7 +68,8 @@ class Rig:
         for _ in range(3):
             self.now += 10**6
             Ledger(self.store, self.clock).step()
-        return [key for prefix in "eghlmnprstuw" for key, _ in self.store.scan(prefix) if key != "root"]
+        keys = [key for prefix in "eghlmnoprstuw" for key, _ in self.store.scan(prefix)]
+        return [key for key in keys if key not in ("root", "readers")]
 
     def close(self):
         for worker in self.workers:

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from potatoq.core.flow import deliveries
 from potatoq.core.flow.deliveries import FIRST_SEQ, MoveIn, is_granted
 from potatoq.core.flow.ledger import Ledger
+from potatoq.core.flow.policy import Policy, ordered_tasks
+from potatoq.core.flow.reader import Reader
 from potatoq.core.flow.records import Size
 from potatoq.core.flow.step import Step
 from potatoq.core.storage.ports import Broker
@@ -20,7 +22,6 @@ from potatoq.core.storage.ports.queues import Consumer, Delivery, Holder, Settle
 _LOOK_EVERY = 1.0  # since a notification can be lost
 _LOOK_WHEN_BUSY = 0.02  # at most this often, with no room for a call
 _COMPARE_EVERY = 10.0  # what it holds with what the store says, which a failover may have set back
-_ORDER_PATIENCE = 0.25
 _EMPTY_FOR = 0.1  # queues that had nothing are then offered only the room that grants leave
 # A rate counts a start from when it is reported. That is once the call has ended, or has run for this share
 # of the period, since it may reach its slot a little after it is handed over.
@@ -53,7 +54,8 @@ class FlowConsumer:
         wake: Callable[[], None],
         is_owner: Callable[[], bool],
     ) -> None:
-        self._inner, self._ledger, self._dead_letters = inner, ledger, broker.dead_letters
+        self._ledger, self._dead_letters = ledger, broker.dead_letters
+        self._reader = Reader(inner, ledger, broker, holder.id, clock)
         self._holder, self._lease = holder, lease
         self._clock, self._wake, self._is_owner = clock, wake, is_owner
         self._queues: Sequence[str] = ()
@@ -70,9 +72,10 @@ class FlowConsumer:
         self._looked_at, self._is_notified = -math.inf, False
         self._unwatch = ledger.store.watch(self._notified)
 
-    def declare(self, sizes: Mapping[str, Size]) -> None:
-        """Have the fleet use these sizes, in place of those that waiting calls were sent with."""
-        self._sizes = sizes
+    def declare(self, policies: Sequence[Policy]) -> None:
+        """Have the fleet use these tasks' sizes, in place of those that waiting calls were sent with."""
+        self._sizes = {rule: size for each in policies for rule, size in each.sizes.items()}
+        self._reader.tasks = ordered_tasks(policies)
 
     def watch(self, calls: Iterable[Started]) -> None:
         """Take note of calls that may start, so as to tell their rates when they do."""
@@ -81,25 +84,30 @@ class FlowConsumer:
                 self._unreported[call.delivery.seq] = call
 
     def exchange(
-        self, settlement: Settlement, limit: int, queues: Sequence[str], room: int
+        self, settlement: Settlement, limit: int, queues: Sequence[str], room: int, has_unread: bool = False
     ) -> list[Delivery]:
-        """Only `room` of the `limit` may be grants. The broker comes last, to say what is revoked by then."""
+        """Only `room` of the `limit` may be grants. The broker comes last, to say what is revoked by then.
+
+        `has_unread` says that the caller has not yet looked at all that it was given before.
+        """
         ours, theirs = deliveries.divide(settlement)
         moves = [each for each in theirs.requeued if isinstance(each, MoveIn)]
+        returns = [each for each in theirs.requeued if not isinstance(each, MoveIn)]
+        has_unmoved = has_unread or any(map(self._reader.is_ordered, returns))
         self._queues, taken = queues, self._taken
         self._is_brokers_turn ^= bool(limit)
         gives_way = self._is_brokers_turn and self._clock() >= self._broker_empty_until
-        if has_moved := self._step(ours, moves, 0 if gives_way else room - len(taken)):
+        if has_moved := self._step(ours, moves, 0 if gives_way else room - len(taken), has_unmoved):
             theirs.done += [each.delivery for each in moves]
-            theirs.requeued = [each for each in theirs.requeued if not isinstance(each, MoveIn)]
-        others = self._inner.exchange(theirs, left := max(limit - len(taken), 0))
+            theirs.requeued = returns
+        others = self._reader.exchange(theirs, left := max(limit - len(taken), 0), queues)
         if others:
             self._took_at = self._clock()
         if left:
             self._broker_empty_until = -math.inf if others else self._clock() + _EMPTY_FOR
         self._moved += [each.name for each in moves if has_moved]
         if gives_way and room and not (taken or others or moves) and self._has_work(room):
-            return self.exchange(Settlement(), limit, queues, room)
+            return self.exchange(Settlement(), limit, queues, room, has_unread)
         self._taken = []
         return taken + others
 
@@ -110,7 +118,7 @@ class FlowConsumer:
             return -math.inf
         look = _LOOK_EVERY if not self._is_notified else -math.inf if has_room else _LOOK_WHEN_BUSY
         due = self._looked_at + min(look, root.wakes_at - now if has_room else math.inf)
-        return min([due, *map(self._reportable_at, self._unreported.values())])
+        return min([due, self._reader.next_report_at(), *map(self._reportable_at, self._unreported.values())])
 
     def _reportable_at(self, call: Started) -> float:
         wait = min(call.delivery.receipt.period * _SURELY_STARTED, _SURELY_STARTED_WITHIN)
@@ -126,8 +134,9 @@ class FlowConsumer:
         if self._clock() < self.next_step_at(room > 0):
             return False
         if not self._ledger.last.has_mail:
-            self._is_notified = False
+            self._is_notified, began = False, self._clock()
             self._ledger.peek()
+            self._reader.peeked(began)
             self._looked_at = self._clock()
         return bool(self._moved) or self._is_time_to_compare() or self._clock() >= self.next_step_at(room > 0)
 
@@ -135,7 +144,7 @@ class FlowConsumer:
         is_listed = self._holder.id in self._ledger.last.root.holders
         return is_listed and self._clock() >= self._compared_at + _COMPARE_EVERY
 
-    def _step(self, settlement: Settlement, moves: list[MoveIn], room: int) -> bool:
+    def _step(self, settlement: Settlement, moves: list[MoveIn], room: int, has_unmoved: bool) -> bool:
         """Returns whether the messages were moved in."""
         if not (settlement or moves or self._last_failed or self._sizes or self._has_work(room)):
             return False
@@ -144,9 +153,10 @@ class FlowConsumer:
         started = [seq for seq, call in self._unreported.items() if self._reportable_at(call) <= now]
         compares = self._last_failed or self._is_time_to_compare()
         self._last_failed, self._is_notified = True, False
-        first, then = partial(self._settle, settlement, started, compares), partial(self._take, moves, room)
-        answer = self._ledger.step(first, then)
+        first = partial(self._settle, settlement, started, compares)
+        answer = self._ledger.step(first, partial(self._take, moves, room, has_unmoved))
         assert answer
+        self._reader.stepped(now)
         has_moved, taken = answer
         self._looked_at, self._last_failed, self._moved, self._sizes = self._clock(), False, [], {}
         self._compared_at = now if compares else self._compared_at
@@ -175,16 +185,18 @@ class FlowConsumer:
         if self._moved:
             step.forget(holder_id, self._moved)
 
-    def _take(self, moves: list[MoveIn], room: int, step: Step) -> tuple[bool, list[Delivery]]:
+    def _take(
+        self, moves: list[MoveIn], room: int, has_unmoved: bool, step: Step
+    ) -> tuple[bool, list[Delivery]]:
         # Out of touch, it cannot know whether another worker has moved them, and even run them.
         if has_moved := bool(moves) and self._is_owner():
-            taken_at = step.now - (
-                self._clock() - self._took_at
-            )  # for those that do not say when they were sent
+            # For those that do not say when they were sent.
+            taken_at = step.now - (self._clock() - self._took_at)
             arrivals = [
                 (each.name, replace(each.call, at=each.call.at or taken_at), each.delivery) for each in moves
             ]
-            step.move_in(self._holder.id, arrivals, _ORDER_PATIENCE)
+            step.move_in(self._holder.id, arrivals)
+        self._reader.report(step, has_unmoved or (bool(moves) and not has_moved))
         first = self._steps % (len(self._queues) or 1)
         grants = step.take(self._holder, [*self._queues[first:], *self._queues[:first]], room, self._next_seq)
         step.renew(self._holder.id, self._lease)
@@ -195,5 +207,8 @@ class FlowConsumer:
         """False if it may hold something that its caller has not seen."""
         return not (self._last_failed or self._taken)
 
-    def close(self) -> None:
+    def close(self, holds_nothing: bool = False) -> None:
+        """After the broker's consumer."""
         self._unwatch()
+        if holds_nothing:
+            self._reader.leave()

@@ -73,7 +73,7 @@ class Ledger:
             root, now = _read_root(session.root), self._clock() if self._clock else session.now
             if root.version != known.version or len(known.rows) > _MOST_KNOWN:
                 known = Known()
-            was_ready, woke_at = set(root.ready), root.wakes_at
+            was_ready, woke_at, had_asked = set(root.ready), root.wakes_at, root.asked
             step = Step(rows := Rows(root, session.read, known), now, self._is_revoked)
             letters = _letters(session)
             step.read_mail([each for each in letters if each.are_sequels])
@@ -87,6 +87,7 @@ class Ledger:
                 root.version = os.urandom(8)
                 changes.rows[ROOT] = encode(root)
                 changes.notify = not was_ready.issuperset(root.ready) or root.wakes_at < woke_at
+                changes.notify |= root.asked > had_asked
                 session.commit(changes)
         known.version = root.version
         self._known, self.last = known, Glance(now, root, len(letters) >= MAIL_PER_SESSION)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from potatoq.core.flow.halls import Halls, rows_of
-from potatoq.core.flow.records import Call, Grant, Line, Node
+from potatoq.core.flow.records import Call, Grant, Line, Node, Timer, Timers
 from potatoq.core.flow.rows import Lists, Rows
 
 ALONE, FOLLOWERS = "l:#", "l:f:"  # begin the keys of a line for one call, and of one for a call's followers
@@ -120,8 +120,26 @@ class Lines:
             call = self.pop(key, line)
             call.at, line.ticket = max(call.at, call.due), 0
             self.add(call)
+        elif call.was_queued and self._is_above_watermark(call):
+            line.ticket = self._rows.next_number()
+            held_back = self._rows.get(f"o:{terms.queue}", Timers).list
+            self._halls.timers.add(held_back, Timer(call.number, line.ticket, key))
         else:
             line.ticket = self._join_hall(key, line, call)
+
+    def _is_above_watermark(self, call: Call) -> bool:
+        mark = self._root.watermarks.get(call.terms.queue)
+        return bool(call.was_queued and mark and call.number > mark.number)
+
+    def pass_watermark(self, queue: str, most: int) -> bool:
+        """Place up to `most` of the lines that a queue's watermark has passed. True if there may be more."""
+        held_back, lists = self._rows.get(f"o:{queue}", Timers).list, self._halls.timers
+        passed = lists.take_up_to(held_back, Timer(self._root.watermarks[queue].number, 2**63, ""), most)
+        self.load_firsts([each.row for each in passed])
+        for each in passed:
+            if (line := self._rows.get(each.row, Line)).ticket == each.number:
+                self.place(each.row, line)
+        return len(passed) == most
 
     def _due(self, line: Line, call: Call) -> float:
         is_filling = line.count < call.terms.batch_size
@@ -163,6 +181,8 @@ class Lines:
         while line.count and len(batch) < terms.batch_size and size < MOST_BATCH_BYTES:
             call = self.calls.first(line.calls)
             if call.terms != terms or call.due > self._now or self.discard(call):
+                break
+            if self._is_above_watermark(call):
                 break
             batch.append(self.pop(key, line))
             size += call.size

@@ -16,7 +16,7 @@ class Merging:
     def __init__(self, rows: Rows, lines: Lines, now: float) -> None:
         self._rows, self._lines, self._now = rows, lines, now
 
-    def arrive(self, call: Call, merge: Merge, keeps_place: bool) -> None:
+    def arrive(self, call: Call, merge: Merge) -> None:
         if merge.seconds:
             return self._debounce(call, merge)
         mark = self._rows.get(key := f"u:{merge.key}", Mark)
@@ -26,7 +26,7 @@ class Merging:
             return self._follow(call, merge, mark.id)
         mark.id, mark.until = call.id, max(call.expires, 1.0)
         self.lead(call).unique = key
-        return self._lines.add(call, keeps_place)
+        return self._lines.add(call)
 
     def drop_repeat(self, call: Call) -> None:
         """Its sender has claimed its key again if the first copy had ended by then."""
@@ -70,6 +70,7 @@ class Merging:
             return self._rows.changes.deleted.append(call.message)
         call.terms = Terms(call.terms.queue, call.terms.task, call.terms.rank)
         call.line, call.due, call.expires, call.merge = f"{ALONE}{call.number}", 0.0, math.inf, None
+        call.was_queued = False
         return self._lines.push(FOLLOWERS, self._rows.get(FOLLOWERS + leader, Line), call)
 
     def granted(self, call: Call, merge: Merge) -> None:

@@ -6,7 +6,7 @@ import base64
 import inspect
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -67,6 +67,10 @@ def size_of(rule: Limit | Rate) -> Size:
     return Size(rule.n) if isinstance(rule, Limit) else Size(*parse_rate(rule.rate))
 
 
+def ordered_tasks(policies: Iterable[Policy]) -> frozenset[str]:
+    return frozenset(each.task for each in policies if each.ordered)
+
+
 def batch_header(calls: list[Call]) -> str:
     """A batch that is sent again waits as its first call did, but is not gathered with others."""
     first, members = calls[0], tuple(each.id for each in calls)
@@ -93,7 +97,7 @@ class Policy:
             self._check()
             self.batch = self._one(Batch)
             self._signature = _ANY_ARGUMENTS if self.batch else signature
-            self._ordered, self._fair = self._one(Ordered), self._one(Fair)
+            self.ordered, self._fair = self._one(Ordered), self._one(Fair)
             self.unique, self.debounce = self._one(Unique), self._one(Debounce)
             self._key_of = {id(each): keys.reader(each.key, self._signature) for each in rules}
             self._groups = self._group_gates(rate(rate_limit))
@@ -101,7 +105,7 @@ class Policy:
             raise ValueError(f"Task {task!r}: {error}") from None
         if self.unique and self.unique.key is None:
             self._key_of[id(self.unique)] = keys.of_all_arguments(signature)
-        self._order = self._name(self._ordered) if self._ordered else ""
+        self._order = self._name(self.ordered) if self.ordered else ""
         self._wait = span(self.batch.wait, "") if self.batch else 0.0
 
     def _one(self, kind: type[R]) -> R | None:
@@ -182,7 +186,7 @@ class Policy:
 
         groups = tuple([Group(key_of(read), names, sizes) for read, names, sizes in self._groups])
         tenant, weight = self._tenant(key_of(self._key_of[id(self._fair)])) if self._fair else ("", 1.0)
-        order = (self._order, key_of(self._key_of[id(self._ordered)])) if self._ordered else None
+        order = (self._order, key_of(self._key_of[id(self.ordered)])) if self.ordered else None
         size, batch_key = 0, ""
         if self.batch and "periodic" not in headers:
             size, batch_key = self.batch.size, key_of(self._key_of[id(self.batch)])

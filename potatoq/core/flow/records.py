@@ -2,6 +2,8 @@
 
     root                           Root
     timers                         Timers
+    readers                        Readers
+    o:<queue>                      Timers   the lines that wait for its watermark, by their calls' numbers
     l:<keys>                       Line     the calls that have the same keys, in order
     g:<rule>|<key>                 Gate     the places of one `Limit` or `Rate` for one key
     h:<queue>|<rules>|<key>        Hall     the lines that wait for these gates. With no rules, for a slot.
@@ -26,7 +28,7 @@ from msgspec import Struct, field
 T = TypeVar("T")
 
 FORMAT = 1
-TIMERS = "timers"
+TIMERS, READERS = "timers", "readers"
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -102,6 +104,7 @@ class Call(Struct, array_like=True, order=True, gc=False):
     stamps: tuple[str, ...] = ()  # the keys by which it can be revoked, besides its id
     leader: str = ""  # the id of the call whose outcome it is to get
     members: tuple[str, ...] = ()  # the ids of its calls, if it is a batch that has run before
+    was_queued: bool = False  # it is ordered, and came through its queue
 
 
 class Letter(Struct, array_like=True, gc=False):
@@ -226,6 +229,31 @@ class Holdings(Record):
         return bool(self.pages)
 
 
+class Watermark(Struct, array_like=True, gc=False):
+    """Of the ordered calls that came through a queue, those up to `number` have no earlier one outside."""
+
+    number: int
+    rank: int  # the last to be served among those above it
+    target: int = 0  # once it gets here, none is above it
+
+
+class Report(Struct, array_like=True, gc=False):
+    number: int
+    asked_at: float = 0.0  # for a newer one
+
+
+class Readers(Record):
+    """The holders that move ordered calls in from queues."""
+
+    reports: dict[str, Report] = {}
+    tasks: list[str] = []  # those that have `Ordered`
+    returned_at: float = 0.0  # when such a call may last have gone back to its queue
+    read_through: dict[str, int] = {}  # the queues that have been since then, and by which number
+
+    def __bool__(self) -> bool:
+        return bool(self.reports or self.returned_at)
+
+
 class Root(Record):
     format: int = FORMAT
     version: bytes = b""  # new with each commit
@@ -238,3 +266,6 @@ class Root(Record):
     holders: dict[str, float] = {}  # the end of each one's lease
     declared: dict[str, Size] = {}  # by rule, as the newest worker has them
     changed: dict[str, Size] = {}  # by hand
+    watermarks: dict[str, Watermark] = {}  # by queue, while calls are above it
+    asked: int = 0  # the number that readers are to report for
+    absent: dict[str, float] = {}  # the readers that others stand in for, and until when

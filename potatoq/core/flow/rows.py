@@ -110,6 +110,13 @@ class Lists(Generic[T]):
             level = [self._rows.get(key, self._kind) for key in keys]
         return [item for node in level for item in node.items][:count]
 
+    def take_up_to(self, top: Node[T], last: T, most: int) -> list[T]:
+        """Remove and return up to `most` items that do not come after `last`."""
+        count = self._most // 2
+        while len(found := [each for each in self.front(top, count) if each <= last]) == count < most:
+            count = min(5 * count, most)
+        return [self.pop(top) for _ in found]
+
     def load_ends(self, tops: list[Node[T]], both: bool) -> None:
         """Read ahead the way to the first item of each list, or to `both` its first and last."""
         keys = [top.children[0] for top in tops if top.children]

@@ -28,12 +28,14 @@ from potatoq.core.flow.records import (
     Timers,
 )
 from potatoq.core.flow.rows import Rows
+from potatoq.core.flow.watermarks import Watermarks
 from potatoq.core.storage.ports.queues import MAX_BATCH_BYTES, Delivery, Holder
 
 _FIRST = -math.inf  # the place of a retry under `Ordered`
 _FEW = 24  # calls from one line, for which reading its next pages together saves nothing
 _PAGE = 32  # seqs
-_MOST_WORK = 2000  # timers, and tickets that lead to no call, in one step
+MOST_WORK = 2000  # timers, and tickets that lead to no call, in one step
+_MOST_SKEW = 30.0  # seconds by which a sender's clock is believed to be ahead, so that its order holds
 _SERIALS_REMEMBERED_FOR = 3600.0
 _MOVES_REMEMBERED_FOR = 7 * 86400.0  # those of a worker that died before it told the broker
 
@@ -45,6 +47,7 @@ class Step:
         self._lines = Lines(rows, self._halls, now, is_revoked)
         self.resize = self._halls.resize
         self._merging = Merging(rows, self._lines, now)
+        self.watermarks = Watermarks(rows, self._lines, now)
 
     # Arrivals
 
@@ -66,13 +69,8 @@ class Step:
             if letter.revoked:
                 self._revoke(letter.revoked)
 
-    def move_in(
-        self, holder_id: str, arrivals: Sequence[tuple[str, Call, Delivery]], patience: float
-    ) -> None:
-        """Add calls from the broker's queues, by a mark that stays until `forget`, with their messages.
-
-        An ordered one waits for `patience`, since another worker may have taken an earlier one just before.
-        """
+    def move_in(self, holder_id: str, arrivals: Sequence[tuple[str, Call, Delivery]]) -> None:
+        """Add calls from the broker's queues, by a mark that stays until `forget`, with their messages."""
         marks = [f"s:{holder_id}", *[f"e:{name}" for name, _, _ in arrivals]]
         self._load_for([call for _, call, _ in arrivals], marks, adds=True)
         own = self._remember(f"s:{holder_id}", _MOVES_REMEMBERED_FOR)
@@ -80,11 +78,13 @@ class Step:
         for name, call, delivery in arrivals:
             if not (mark := self.rows.get(f"e:{name}", Mark)):
                 mark.until = math.inf
-                call.at, call.number = min(call.at, self.now), self.rows.next_number()
-                self.rows.changes.rows[call.message] = delivery.payload
-                if waits := bool(call.terms.order) and call.due <= self.now:
-                    call.due = self.now + patience
-                self._add(call, waits)
+                self.rows.changes.rows[call.message], call.number = delivery.payload, self.rows.next_number()
+                if call.terms.order and call.due <= self.now:
+                    call.at = min(max(call.at, call.due), self.now + _MOST_SKEW)
+                    self.watermarks.hold_back(call)
+                else:
+                    call.at = min(call.at, self.now)
+                self._add(call)
 
     def forget(self, sender: str, names: Sequence[str]) -> None:
         """The broker no longer has these messages, which were moved in."""
@@ -105,11 +105,11 @@ class Step:
         merges = [key for call in calls if call.merge for key in merge_rows(call)]
         self._lines.load_for(calls, [*more, *merges], adds)
 
-    def _add(self, call: Call, keeps_place: bool = False) -> None:
+    def _add(self, call: Call) -> None:
         if call.merge:
-            self._merging.arrive(call, call.merge, keeps_place)
+            self._merging.arrive(call, call.merge)
         else:
-            self._lines.add(call, keeps_place)
+            self._lines.add(call)
 
     def _add_sequel(self, call: Call) -> None:
         """The next try keeps the place and the key of the one before."""
@@ -141,9 +141,9 @@ class Step:
         if self.root.wakes_at > self.now:
             return
         timers, lists = self.rows.get(TIMERS, Timers).list, self._halls.timers
-        due = [each.row for each in self._due_timers()]
-        self._load_around(due)
-        for timer in [lists.pop(timers) for _ in due]:
+        due = lists.take_up_to(timers, Timer(self.now, 2**63, ""), MOST_WORK)
+        self._load_around([each.row for each in due])
+        for timer in due:
             if timer.row.startswith("g:"):
                 self._halls.wake(timer.row)
             elif timer.row.startswith("s:"):
@@ -156,14 +156,6 @@ class Step:
                 line.wakes_at = 0.0
                 self._lines.place(timer.row, line)
         self.root.wakes_at = lists.first(timers).at if timers else math.inf
-
-    def _due_timers(self) -> list[Timer]:
-        timers, count = self.rows.get(TIMERS, Timers).list, 16
-        while True:
-            due = [each for each in self._halls.timers.front(timers, count) if each.at <= self.now]
-            if len(due) < count or count >= _MOST_WORK:
-                return due
-            count *= 5
 
     def review(self, gates: Sequence[str]) -> None:
         """Let in what these gates now have room for."""
@@ -193,7 +185,7 @@ class Step:
         grants: list[Grant] = []
         names, size, misses = deque(each for each in queues if each in self.root.ready), 0, 0
         loaded = dict.fromkeys(names, 0)
-        while names and len(grants) < limit and size < MAX_BATCH_BYTES and misses < _MOST_WORK:
+        while names and len(grants) < limit and size < MAX_BATCH_BYTES and misses < MOST_WORK:
             if not loaded[queue := names[0]]:
                 loaded[queue] = self._load_front(queue, limit - len(grants) + misses)
             loaded[queue] -= 1

@@ -22,7 +22,15 @@ from potatoq.core.storage.ports.queues import Delivery, Requeue
 from potatoq.core.wire.envelope import Message, unpack
 from potatoq.core.wire.head import plain_head
 from potatoq.core.wire.serializers import Decoder
-from potatoq.core.wire.task import REVOKED_HEADER, SENT_HEADER, UNKNOWN_HEADER, instant, read_task
+from potatoq.core.wire.task import (
+    REVOKED_HEADER,
+    SENT_HEADER,
+    TAKEN_HEADER,
+    UNKNOWN_HEADER,
+    instant,
+    read_task,
+    time_in,
+)
 
 logger = logging.getLogger("celery.worker.consumer")
 
@@ -130,7 +138,7 @@ class Admission:
             logger.error("Cannot find the flow keys of %r[%r]: %r", call.name, call.id, error)
             entry = policy.call(headers, None, embed, queue, rank)
         sent = headers.get(SENT_HEADER)
-        entry.at = sent if type(sent) is float and sent > 0 else 0.0
+        entry.at = time_in(headers, SENT_HEADER) or time_in(headers, TAKEN_HEADER)
         entry.message, entry.size = message_key(), len(call.delivery.payload)
         tag = None if self._app.broker.traits.name == "amqp" else properties.get("delivery_tag")
         identity = repr((queue, call.id, headers.get("retries"), headers.get("eta"), sent, tag))

@@ -64,7 +64,8 @@ class Fetcher:
         context, queues = self._context, self._context.app.queues()
         self._queues = [queue.name for queue in queues]
         info = HolderInfo(context.app.name, context.hostname, self._queues, context.lease, context.lost_after)
-        self._holder = Holder(uuid(), context.worker_id, msgspec.json.encode(info))
+        ordered = self._flow_starter.ordered_tasks()
+        self._holder = Holder(uuid(), context.worker_id, msgspec.json.encode(info), ordered)
         self._consumer: Consumer = context.app.broker.queues.consumer(self._holder, queues, context.lease)
         self._flow: FlowConsumer | None = None
         self._flow_starter.ask_at = -math.inf
@@ -234,7 +235,7 @@ class Fetcher:
         asked_at = self._clock()
         try:
             if flow := self._flow:
-                deliveries = flow.exchange(settlement, limit, self._queues, room)
+                deliveries = flow.exchange(settlement, limit, self._queues, room, bool(self._arrived))
             else:
                 deliveries = consumer.exchange(settlement, limit)
         except BaseException:
@@ -374,6 +375,8 @@ class Fetcher:
             self._recorder.close(keep=not self.is_settled)
 
     def _close_consumer(self) -> None:
-        if self._flow:
-            self._flow.close()
-        self._consumer.close()
+        try:
+            self._consumer.close()
+        finally:
+            if self._flow:
+                self._flow.close(self.is_settled)

@@ -10,6 +10,7 @@ from potatoq.core.errors import StorageError
 from potatoq.core.flow import backlog
 from potatoq.core.flow.consumer import FlowConsumer
 from potatoq.core.flow.ledger import Ledger
+from potatoq.core.flow.policy import ordered_tasks
 from potatoq.core.run.context import WorkerContext
 from potatoq.core.run.revocations import Revocations
 from potatoq.core.storage.ports.queues import Consumer, Holder
@@ -41,10 +42,10 @@ class FlowStarter:
         return flow
 
     def declare(self, flow: FlowConsumer) -> None:
-        app = self._context.app
-        flow.declare(
-            {rule: size for each in backlog.policies(app.tasks) for rule, size in each.sizes.items()}
-        )
+        flow.declare(backlog.policies(self._context.app.tasks))
+
+    def ordered_tasks(self) -> frozenset[str]:
+        return ordered_tasks(backlog.policies(self._context.app.tasks))
 
     def _is_revoked(self, key: str) -> bool:
         return bool(self._revocations.version) and self._revocations.covers(key)

@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
+from potatoq.core.errors import MessageError
 from potatoq.core.wire import compact
+from potatoq.core.wire.envelope import unpack
 
 
 class Head(msgspec.Struct, gc=False):
@@ -57,3 +59,11 @@ def plain_head(payload: bytes) -> Head | None:
     except (ValueError, RecursionError):
         return None
     return None if head.stamps else head
+
+
+def task_of(payload: bytes) -> str:
+    """The task that a message's headers name. Empty if they cannot be read."""
+    try:
+        return head.task if (head := plain_head(payload)) else str(unpack(payload).headers.get("task", ""))
+    except MessageError:
+        return ""

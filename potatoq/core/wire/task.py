@@ -33,6 +33,8 @@ BATCH_HEADER = "potatoq_batch"
 REVOKED_HEADER = "potatoq_revoked"
 # When it was sent, in epoch seconds.
 SENT_HEADER = "potatoq_sent"
+# On an ordered call that has no send time: when it first left its queue on Redis, in epoch seconds.
+TAKEN_HEADER = "potatoq_taken"
 
 # How often it has snoozed. It is not a standard header, so that retries keep it.
 SNOOZES_HEADER = "potatoq_snoozes"
@@ -45,7 +47,7 @@ STANDARD_HEADERS = frozenset(
         *("lang", "task", "id", "shadow", "eta", "expires", "group", "group_index", "retries", "timelimit"),
         *("root_id", "parent_id", "argsrepr", "kwargsrepr", "origin", "ignore_result", "stamped_headers"),
         *("stamps", "replaced_task_nesting", "compression", "redelivered", DEATHS_HEADER, TURN_HEADER),
-        *(SENT_HEADER, COPY_HEADER, UNKNOWN_HEADER, FOLLOWS_HEADER),
+        *(SENT_HEADER, TAKEN_HEADER, COPY_HEADER, UNKNOWN_HEADER, FOLLOWS_HEADER),
     }
 )
 _PROTOCOL_1_FIELDS = ("task", "id", "group", "group_index", "retries", "eta", "expires", "timelimit")
@@ -127,6 +129,12 @@ def instant(text: str) -> float:
         return aware(datetime.fromisoformat(text)).timestamp()
     except (TypeError, ValueError):
         raise MessageError(f"{text!r:.80} is not an ISO 8601 time") from None
+
+
+def time_in(headers: Headers, name: str) -> float:
+    """A header's epoch seconds, or 0 if it has none."""
+    value = headers.get(name)
+    return float(value) if isinstance(value, int | float) and 0 < value < 2**53 else 0.0
 
 
 def custom_headers(headers: Headers) -> Headers:

@@ -82,7 +82,7 @@ class Port:
 class Consumer:
     """It does what the port asks of a real one: a call puts back whatever a failed one took."""
 
-    acknowledge = None
+    acknowledge = flush = None
 
     def __init__(self, link, holder, queues, lease):
         self._link, self._world, self.holder = link, link.world, holder

@@ -134,8 +134,8 @@ class RuledWorld(World):
                 continue
             key = f"task-{next(self._serial)}"
             self.tasks[key] = self.ruled[key] = Task(key, name, seconds, ending, self.kernel.now, True)
-            # A sender that lacks the rules keeps order only while no worker fails.
-            is_by_name = draw.random() < 0.3 and GATES.get(name) != "log"
+            # Order holds among the calls that go the same way.
+            is_by_name = key_of(key) if GATES.get(name) == "log" else draw.random() < 0.3
             sender = self.client if is_by_name else self.knowing
             sender.send_task(name, [key], task_id=key, link_error=self.client.signature("errback"))
 
@@ -194,5 +194,5 @@ class RuledWorld(World):
             yield "a rate was exceeded", times
         store = self.broker.flow
         Ledger(store, lambda: 2 * EPOCH).step()
-        if left := [key for key in store.rows if key != "root"]:
+        if left := [key for key in store.rows if key not in ("root", "readers")]:
             yield "a key stayed locked", left

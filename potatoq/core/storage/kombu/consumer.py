@@ -31,6 +31,8 @@ LONG_POLL = 0.2
 
 
 class KombuConsumer:
+    flush = None
+
     def __init__(
         self, transport: Transport, state: Broker, holder: Holder, queues: Sequence[QueueSpec], lease: float
     ) -> None:

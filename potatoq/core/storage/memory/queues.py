@@ -56,7 +56,7 @@ class MemoryJournal:
 
 
 class MemoryConsumer:
-    acknowledge = None
+    acknowledge = flush = None
 
     def __init__(self, state: MemoryState, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> None:
         self._state = state

@@ -112,6 +112,9 @@ class Holder(msgspec.Struct, frozen=True):
     id: str
     worker: str  # whose heartbeat renews the lease
     info: bytes = b""  # for whoever finds it abandoned
+    # Their messages need no slot, and their order must be known. A broker that can tell the order of those
+    # with no send time gives each a `TAKEN_HEADER` as it first takes it.
+    ordered_tasks: frozenset[str] = frozenset()
 
 
 # What the server knows of the connection that last opened a holder's journal. "closed" is evidence of
@@ -179,6 +182,14 @@ class Consumer(Protocol):
         """Set where the server may hand out again whatever is held. Nothing is then prefetched.
 
         For tasks without `acks_late`, call it once their starts are in the journal and before they run.
+        """
+
+    @property
+    def flush(self) -> Callable[[], bool] | None:
+        """Set where the server sends messages ahead. Those of `ordered_tasks` are then not let go again.
+
+        After a call, the next exchange returns all of those that had been sent by then, whatever its limit.
+        It returns False if one may have gone back to its queue since the last call.
         """
 
     @property

@@ -40,6 +40,8 @@ _RESENT_AFTER = LONGEST_HIDING - 3600  # a message that waits here, before SQS s
 class SQSConsumer:
     """A message that waits in a line, or for its ETA in a FIFO queue, is kept here, hidden in SQS."""
 
+    flush = None
+
     def __init__(self, broker: SQSBroker, holder: Holder, queues: Sequence[QueueSpec], lease: float) -> None:
         self._service, self._state = broker.service, broker.state
         self._copies_queue = copies_queue(holder.id)

@@ -7,12 +7,13 @@ does both, for successive batches, so an exchange is one round trip.
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from potatoq.core.errors import StorageError
-from potatoq.core.storage.amqp.broker.delays import open_arrival
+from potatoq.core.storage.amqp.broker.delays import open_arrival, payload_of
 from potatoq.core.storage.amqp.broker.held import HeldLog
 from potatoq.core.storage.amqp.broker.intake import Intake
 from potatoq.core.storage.amqp.broker.journal import AMQPJournal
@@ -25,6 +26,7 @@ from potatoq.core.storage.amqp.connection.codec import Arrival
 from potatoq.core.storage.amqp.connection.link import Link
 from potatoq.core.storage.amqp.connection.server import probe, survey
 from potatoq.core.storage.ports.queues import Delivery, Holder, QueueSpec, Requeue, Settlement
+from potatoq.core.wire.head import task_of
 
 if TYPE_CHECKING:
     from potatoq.core.storage.amqp.broker import AMQPBroker
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 IN_TOUCH_SECONDS = 0.2
 # Short, so that the server soon frees the lock of a connection that broke, and what it had sent ahead.
 MAX_HEARTBEAT = 5
+UNPARK_SECONDS = 1.0  # by which a parked message may be late
 
 
 class AMQPConsumer:
@@ -50,6 +53,9 @@ class AMQPConsumer:
         self._intake: Intake
         self._notices: list[Arrival] = []
         self._arrivals: list[Arrival] = []  # of the copies that are coming
+        self._taken: list[Delivery] = []  # held, and still to be handed out
+        self._ordered = [each.encode() for each in holder.ordered_tasks]
+        self._flushed_at, self._returning_until = 0.0, -math.inf
         self._seq = self._acknowledged = self._handed_out = 0
         self._has_connected = False
         self._asked_at = self._enrolled_at = 0.0
@@ -67,24 +73,45 @@ class AMQPConsumer:
             if has_enough := 0 < count == limit and not intake.is_streaming:
                 intake.unsubscribe()
             ahead = intake.take_ahead(limit - len(self._log.coming) + count) if count else []
-            taken = self._commit(channel, settlement, ahead, count)
-            if taken:
+            if taken := self._commit(channel, settlement, ahead, count):
+                self._taken += taken
                 intake.note_batch()
             self._keep_in_touch(channel)
             if has_enough:
                 self._hand_back(channel)
-        self._handed_out = self._acknowledged
-        return taken
+        return self._hand_out()
 
     def take_from(self, line: str, limit: int) -> list[Delivery]:
         with self._session() as channel:
-            taken = []
             if limit > 0 and (census := probe(channel.link, line)) and census.ready:
                 self._broker.mover.use_line(channel.link, line, self._queues)
-                taken = self._take(channel, self._intake.fetch_from(line, min(limit, census.ready)))
+                self._taken += self._take(channel, self._intake.fetch_from(line, min(limit, census.ready)))
             self._keep_in_touch(channel)
-        self._handed_out = self._acknowledged
+        return self._hand_out()
+
+    def _hand_out(self) -> list[Delivery]:
+        taken, self._taken, self._handed_out = self._taken, [], self._acknowledged
         return taken
+
+    def flush(self) -> bool:
+        with self._session() as channel:
+            # Each queue answers after what it has sent.
+            channel.census(*self._intake.subscribed())
+            self._take_ordered(channel)
+        flushed_at, self._flushed_at = self._flushed_at, time.monotonic()
+        return self._returning_until < flushed_at
+
+    def _take_ordered(self, channel: Channel) -> None:
+        self._forget_copies()
+        if arrivals := self._intake.pick(self._is_ordered):
+            self._taken += self._take(channel, arrivals)
+
+    def _is_ordered(self, arrival: Arrival) -> bool:
+        may_be = any(name in arrival.properties for name in self._ordered)
+        return may_be and task_of(payload_of(arrival)) in self._holder.ordered_tasks
+
+    def _note_return(self, seconds: float = 0.0) -> None:
+        self._returning_until = max(self._returning_until, time.monotonic() + seconds)
 
     def _take(self, channel: Channel, arrivals: list[tuple[str, Arrival]]) -> list[Delivery]:
         self._forget_copies()
@@ -137,6 +164,8 @@ class AMQPConsumer:
                     unwanted.add(arrival.tag)
                 if isinstance(verdict, float):
                     parked.append(Move(queue, payload, now + verdict, repeat_of(send_id)))
+                    if self._is_ordered(arrival):
+                        self._note_return(verdict + UNPARK_SECONDS)
             if parked:
                 self._broker.mover.send(link, parked, self._queues)
             spent += unwanted
@@ -176,6 +205,10 @@ class AMQPConsumer:
     def _hand_back(self, channel: Channel, quiet_too: bool = False) -> bool:
         """Returns whether the server had sent anything ahead."""
         self._forget_copies()
+        if self._ordered:
+            self._intake.unsubscribe(quiet_too)
+            channel.sync()
+            self._take_ordered(channel)
         at_limit, count, must_close = self._intake.release(quiet_too)
         if at_limit:
             self._commit(channel, Settlement(requeued=list(map(Requeue, self._take(channel, at_limit)))))
@@ -240,7 +273,10 @@ class AMQPConsumer:
         if not log.exists(link):
             log.declare(link, self._replicated())
         log.load(link)
-        if not self._has_connected:
+        if self._has_connected:
+            self._taken = []
+            self._note_return()
+        else:
             self._seq = self._acknowledged = self._handed_out = max(log.held, default=0)
             self._has_connected = True
         # After a crash the log also has copies whose originals were never acknowledged.
@@ -256,6 +292,8 @@ class AMQPConsumer:
         self._repeats.follow(channel, log.lock)
 
     def _open_channel(self, link: Link) -> None:
+        if self._channel and (self._arrivals or self._intake.has_any() or self._intake.subscribed()):
+            self._note_return()
         self._log.coming, self._arrivals = [], []
         # The old channel is closed last, or a queue that deletes itself would go.
         with self._channel or contextlib.nullcontext():

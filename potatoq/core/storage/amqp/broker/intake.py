@@ -12,7 +12,7 @@ import contextlib
 import math
 import time
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 
 from potatoq.core.errors import MessageError
 from potatoq.core.storage.amqp.broker.topology import RETURN, arguments_of, declare, is_quorum, is_temporary
@@ -70,6 +70,9 @@ class Intake:
 
     def has_any(self) -> bool:
         return any(source.inbox for source in self._sources)
+
+    def subscribed(self) -> list[str]:
+        return [source.name for source in self._sources if source.tag or source.pinned]
 
     @property
     def is_streaming(self) -> bool:
@@ -195,6 +198,15 @@ class Intake:
         for source in sources:
             source.may_have_more = counts[source.name].ready > 0
         return {name: census.ready for name, census in counts.items()}
+
+    def pick(self, is_wanted: Callable[[Arrival], bool]) -> list[tuple[str, Arrival]]:
+        """Those that have come and are wanted, out of their turn. The caller must acknowledge them."""
+        picked: list[tuple[str, Arrival]] = []
+        for source in self._sources:
+            if wanted := {each.tag: each for each in source.inbox if is_wanted(each)}:
+                source.inbox[:] = [each for each in source.inbox if each.tag not in wanted]
+                picked += [(source.name, each) for each in wanted.values()]
+        return picked
 
     def take_ahead(self, limit: int) -> list[tuple[str, Arrival]]:
         return self._deal(limit) if self.is_streaming else []

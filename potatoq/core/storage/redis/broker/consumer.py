@@ -34,7 +34,7 @@ class Seqs:
 class RedisConsumer:
     """Consumes from one partition, which on a plain server is all there is."""
 
-    acknowledge = None
+    acknowledge = flush = None
 
     def __init__(
         self,
@@ -58,6 +58,7 @@ class RedisConsumer:
             lease,
             MAX_BATCH_BYTES,
             int(self._strategy == "round_robin"),
+            *counted(sorted(holder.ordered_tasks)),
         )
         self._steps = counted(server.options.priority_steps)
         self._seqs = seqs or Seqs()

@@ -26,7 +26,7 @@ Visit = tuple[RedisConsumer, list[str] | None]  # and the queues to take from; N
 class SpreadConsumer:
     """See holdings.py for what is kept where."""
 
-    acknowledge = None
+    acknowledge = flush = None
 
     def __init__(
         self, server: Server, exchanges: Exchanges, holder: Holder, queues: Sequence[QueueSpec], lease: float

@@ -22,7 +22,7 @@ from potatoq.core.storage.waiting import wait_for
 
 
 class SQLConsumer(ABC):
-    acknowledge = None
+    acknowledge = flush = None
     journal: Journal | None = None
 
     def __init__(self, queues: SQLQueues, holder: Holder, specs: Sequence[QueueSpec], lease: float) -> None:

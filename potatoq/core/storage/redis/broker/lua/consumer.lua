@@ -80,6 +80,16 @@ local function deal(keys, wanted, round_robin)
   return shares, last
 end
 
+-- Celery's messages have no send time, so an ordered one is marked with its place as it first leaves its queue.
+local function with_time_taken(batch, payload)
+  if string.sub(payload, 1, 1) ~= '{' or string.find(payload, '"potatoq_sent":', 1, true) then return payload end
+  local at = string.find(payload, '"task":', 1, true)
+  if not at or not batch.ordered[string.match(payload, '^%s*"(.-)"', at + 7) or ''] then return payload end
+  if string.find(payload, '"potatoq_taken":', 1, true) then return payload end
+  batch.taken_at = math.max(batch.taken_at + 1e-6, clock())
+  return string.sub(payload, 1, at - 1) .. '"potatoq_taken": ' .. exact(batch.taken_at) .. ', ' .. string.sub(payload, at)
+end
+
 -- Sizes are unknown until read, so the first message goes alone and the largest so far sizes each next read.
 local function take(batch, key, label, count)
   local payloads, taken = {}, 0
@@ -87,7 +97,7 @@ local function take(batch, key, label, count)
     local size = math.min(count - taken, 64, math.ceil(batch.room / (batch.largest or batch.room)))
     local found, entries, kept = call('LRANGE', key, exact(-size), -1), {}, 0
     for i = #found, 1, -1 do
-      local payload = found[i]
+      local payload = batch.ordered and with_time_taken(batch, found[i]) or found[i]
       kept = kept + 1
       payloads[taken + kept] = payload
       entries[2 * kept - 1], entries[2 * kept] = string.format('%d%s', batch.seq + kept - 1, label), payload
@@ -126,7 +136,7 @@ end
 -- {index of the queue, step, payloads} whose seqs count up from `first`.
 function operations.exchange()
   local holder, worker, about, lease = argument(), argument(), argument(), number()
-  local room, round_robin, steps = number(), argument() == '1', arguments()
+  local room, round_robin, ordered, steps = number(), argument() == '1', arguments(), arguments()
   local serial, heard, first, limit, checks_journal = number(), number(), number(), number(), argument() == '1'
   local queues, settlement = arguments(), read_settlement()
   local state, held, now = own .. 'holder:' .. holder, own .. 'held:' .. holder, clock()
@@ -162,7 +172,9 @@ function operations.exchange()
   local unknown = register(holder, worker, about, now + lease) and 1 or 0
   local last = first + limit - 1
   call('HSET', state, 'call', exact(serial), 'first', exact(first), 'last', exact(last), 'heard', exact(now))
-  local runs, served = take_batch({ held = held, seq = first, room = room }, limit, queues, steps, round_robin)
+  local batch = { held = held, seq = first, room = room, ordered = #ordered > 0 and {}, taken_at = 0 }
+  for _, task in ipairs(ordered) do batch.ordered[task] = true end
+  local runs, served = take_batch(batch, limit, queues, steps, round_robin)
   if #runs > 0 then note_use(queues[1]) end
   return { mark, applied, 1, unknown, journal, served, runs }
 end

@@ -1,0 +1,168 @@
+"""A holder's part in moving the watermarks. It reports for itself, and stands in for readers that do not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+
+from potatoq.core.errors import MessageError, StorageError
+from potatoq.core.flow.deliveries import MoveIn
+from potatoq.core.flow.ledger import Ledger
+from potatoq.core.flow.posting import rank_of
+from potatoq.core.flow.step import MOST_WORK, Step
+from potatoq.core.flow.watermarks import ABSENT_FOR
+from potatoq.core.storage.ports import Broker
+from potatoq.core.storage.ports.queues import Consumer, Delivery, Requeue, Settlement
+from potatoq.core.wire.envelope import unpack
+from potatoq.core.wire.head import task_of
+from potatoq.core.wire.task import SENT_HEADER, time_in
+
+_PATIENCE = 1.0  # for another's report, before the broker is asked what that one holds
+_PAUSE_PER_READER = 0.01  # between reports, so that a large fleet leaves the lock free for other work
+_REST_FACTOR = 5  # after asking the broker, times as long as that took
+_COUNT_EVERY = 0.1
+_LONGEST_BACKLOG = 300.0  # seconds that a message with no send time is taken to have waited
+
+
+class Reader:
+    """`tasks` are those with `Ordered`. A holder with none is not waited for, but still lets lines go."""
+
+    def __init__(
+        self, inner: Consumer, ledger: Ledger, broker: Broker, holder_id: str, clock: Callable[[], float]
+    ) -> None:
+        self.tasks: Collection[str] = ()
+        self._inner, self._ledger, self._broker = inner, ledger, broker
+        self._id, self._clock = holder_id, clock
+        self._heard_at = self._polled_at = self._answer_at = self._look_at = self._count_at = -math.inf
+        self._is_unsure = False  # of what it holds, after an exchange that failed
+        self._flushed = 0  # the last number that had been given when it flushed
+
+        # For its next report.
+        self._has_news = self._has_returned = False
+        self._readings: dict[str, float] = {}
+        self._stand_ins: list[tuple[str, int, list[int]]] = []
+
+        # As of its last.
+        self._reported, self._pause, self._returned_at = 0, 0.0, 0.0
+        self._all_tasks: Collection[str] = ()
+        self._overdue: list[str] = []
+        self._in_doubt: dict[str, int] = {}
+
+    def next_report_at(self) -> float:
+        root = self._ledger.last.root
+        if self._has_news or self._has_returned or self._id in root.absent or self._is_out_of_touch():
+            return -math.inf
+        if not root.asked:
+            return math.inf
+        if self.tasks and root.asked > self._reported:
+            return -math.inf if self._flushed > self._reported else self._answer_at
+        return min(self._polled_at + _PATIENCE + self._pause, self._look_at if self._overdue else math.inf)
+
+    def _is_out_of_touch(self) -> bool:
+        """Whether the others may have dropped it."""
+        return bool(self.tasks) and self._clock() > self._heard_at + ABSENT_FOR / 2
+
+    def peeked(self, began: float) -> None:
+        if not self._is_out_of_touch():
+            self._heard_at = began
+
+    def stepped(self, began: float) -> None:
+        self._heard_at, self._polled_at, self._has_returned = began, self._clock(), False
+
+    def report(self, step: Step, has_unmoved: bool) -> None:
+        """If the step fails, another must follow."""
+        if not (step.root.asked or step.root.absent or self.next_report_at() < math.inf):
+            self._overdue, self._in_doubt = [], {}
+            return
+        marks, number = step.watermarks, step.root.number
+        self._flushed = min(self._flushed, number)  # a failover may have set the store back
+        if self.tasks:
+            marks.join(self._id, self.tasks)
+        if self._has_returned:
+            marks.note_return()
+        for stand_in in self._stand_ins:
+            marks.stand_in(*stand_in)
+        for queue, up_to in self._readings.items():
+            marks.note_reading(queue, up_to)
+        self._pause = _PAUSE_PER_READER * max(len(marks.readers.reports) - 1, 0)
+        if not (has_unmoved or self._is_unsure):
+            if (number := self._flushed if self._inner.flush else step.root.number) != self._reported:
+                self._reported, self._answer_at = number, self._clock() + self._pause
+            marks.report(self._id, number)
+        self._has_news, self._stand_ins, self._readings = marks.advance(MOST_WORK), [], {}
+        self._overdue = [each for each in marks.overdue(_PATIENCE + self._pause) if each != self._id]
+        self._in_doubt = {queue: step.root.watermarks[queue].rank for queue in marks.in_doubt()}
+        self._all_tasks, self._returned_at = marks.readers.tasks, marks.readers.returned_at
+
+    def is_ordered(self, requeue: Requeue) -> bool:
+        """Whether this would return a call that others must not pass."""
+        if isinstance(requeue, MoveIn):
+            return bool(requeue.call.terms.order)
+        return bool(self.tasks) and not requeue.due and task_of(requeue.delivery.payload) in self.tasks
+
+    def exchange(self, settlement: Settlement, limit: int, queues: Sequence[str]) -> list[Delivery]:
+        """As `Consumer.exchange`."""
+        if self._overdue and self._clock() >= self._look_at:
+            self._look_at_overdue()
+        taken = self._exchange(settlement, limit) if self.tasks else self._inner.exchange(settlement, limit)
+        if self._in_doubt and limit:
+            last = {each.queue: each for each in taken}
+            with suppress(StorageError, MessageError):
+                for queue in self._in_doubt.keys() & queues:
+                    if (up_to := self._read_up_to(queue, last.get(queue))) >= self._returned_at:
+                        self._readings[queue], self._has_news = up_to, True
+        return taken
+
+    def _exchange(self, settlement: Settlement, limit: int) -> list[Delivery]:
+        root = self._ledger.last.root
+        try:
+            if self._inner.flush and root.asked > self._flushed and self._clock() >= self._answer_at:
+                self._has_returned |= not self._inner.flush()
+                self._flushed = root.number
+            taken = self._inner.exchange(settlement, 0 if self._is_out_of_touch() else limit)
+        except BaseException:
+            self._is_unsure = self._has_news = True  # no other reader may go on standing in for it
+            raise
+        self._has_returned |= self._is_unsure or any(map(self.is_ordered, settlement.requeued))
+        self._is_unsure = False
+        return taken
+
+    def _look_at_overdue(self) -> None:
+        began, number, rest = self._clock(), self._ledger.last.root.number, self._pause
+        overdue, self._overdue = self._overdue, []
+        self._look_at = began + _PATIENCE
+        for holder_id in overdue:
+            holding = self._broker.holdings.of(holder_id)
+            seqs = [each.seq for each in holding.deliveries if task_of(each.payload) in self._all_tasks]
+            if is_all := holding.lease_left < math.inf:  # or else the server may have sent it more
+                self._stand_ins.append((holder_id, number, seqs))
+                self._has_news = True
+            rest = rest if is_all and not seqs else _PATIENCE
+        self._look_at = self._clock() + max(rest, _REST_FACTOR * (self._clock() - began))
+
+    def _read_up_to(self, queue: str, last: Delivery | None) -> float:
+        """A time as of which all that was in a queue has been taken. `last` has just come from there."""
+        now = self._ledger.last.now
+        if last:
+            message = unpack(last.payload)
+            if rank_of(message.properties.get("priority"), self._broker.traits) >= self._in_doubt[queue]:
+                return time_in(message.headers, SENT_HEADER) or now - _LONGEST_BACKLOG
+        elif self._clock() >= self._count_at:
+            self._count_at = self._clock() + _COUNT_EVERY
+            if not self._broker.queues.depth(queue).ready:
+                return now
+        return 0.0
+
+    def leave(self) -> None:
+        """Once its consumer is closed, and holds nothing. If this fails, the others find it gone."""
+
+        def leave(step: Step) -> None:
+            step.watermarks.leave(self._id)
+            if self._has_returned or self._inner.flush:
+                step.watermarks.note_return()
+            step.watermarks.advance(MOST_WORK)
+
+        if self.tasks and not self._is_unsure:
+            with suppress(StorageError):
+                self._ledger.step(then=leave)
