@@ -132,12 +132,17 @@ class RuledWorld(World):
             if name == "plain":
                 self.send(name, seconds, ending)
                 continue
-            key = f"task-{next(self._serial)}"
-            self.tasks[key] = self.ruled[key] = Task(key, name, seconds, ending, self.kernel.now, True)
-            # Order holds among the calls that go the same way.
-            is_by_name = key_of(key) if GATES.get(name) == "log" else draw.random() < 0.3
-            sender = self.client if is_by_name else self.knowing
-            sender.send_task(name, [key], task_id=key, link_error=self.client.signature("errback"))
+            self.send_ruled(name, seconds, ending)
+
+    def send_ruled(self, name, seconds, ending="returns"):
+        key = f"task-{next(self._serial)}"
+        self.tasks[key] = self.ruled[key] = Task(key, name, seconds, ending, self.kernel.now, True)
+        sender = self.client if self.is_sent_by_name(name, key) else self.knowing
+        sender.send_task(name, [key], task_id=key, link_error=self.client.signature("errback"))
+
+    def is_sent_by_name(self, name, key):
+        """Order holds among the calls that go the same way."""
+        return key_of(key) if GATES.get(name) == "log" else self.draw.random() < 0.3
 
     def run_ruled(self, worker, task, key):
         gate = GATES.get(task.name), key_of(key)
@@ -196,3 +201,26 @@ class RuledWorld(World):
         Ledger(store, lambda: 2 * EPOCH).step()
         if left := [key for key in store.rows if key not in ("root", "readers")]:
             yield "a key stayed locked", left
+
+
+class StreamWorld(RuledWorld):
+    """Ordered calls keep coming through the queue, among plain ones, so that a fault meets some on their way."""
+
+    def __init__(self, seed, folder, monkeypatch):
+        super().__init__(seed, folder, monkeypatch)
+        self._fleet_size = 3
+
+    def send_some(self, is_calm):
+        draw, at = self.draw, 0.0
+        plain_seconds = draw.choice((0.0002, 0.0002, 0.3))
+        for _ in range(6):
+            self.send_ruled("ordered", 0.0002)
+        for _ in range(60):
+            at += draw.choice((0, 0, 0.01, 0.05))
+            if draw.random() < 0.6:
+                self.kernel.after(at, self.send_ruled, "ordered", 0.0002)
+            else:
+                self.kernel.after(at, self.send, "plain", plain_seconds)
+
+    def is_sent_by_name(self, name, key):
+        return True
