@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from potatoq.core.flow.ledger import Ledger
-from potatoq.core.flow.records import Letter
+from potatoq.core.flow.records import Submission
 from potatoq.core.flow.rows import decoder
 from potatoq.core.scheduler.requests import Request
 from potatoq.core.send.commits import after_commit
@@ -94,8 +94,8 @@ class _FlowStore(MemoryFlowStore):
 
     def post(self, post: Post) -> str | None:
         if (claimant := super().post(post)) is None:
-            for letter in map(decoder(Letter), post.mail):
-                for call in letter.calls:
+            for submission in map(decoder(Submission), post.mail):
+                for call in submission.calls:
                     self._on_sent(call.terms.queue, post.rows[call.message])
         return claimant
 

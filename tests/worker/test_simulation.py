@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from potatoq.core.flow.halls import Halls
 from potatoq.core.flow.step import Step
+from potatoq.core.flow.waitlists import Waitlists
 from potatoq.core.recovery import liveness
 from potatoq.core.recovery.rescue import Claim, Rescue
 from potatoq.core.run import failures
@@ -79,7 +79,11 @@ def test_flow_rules_hold_through_faults_that_overlap(simulate, seed):
 
 @pytest.mark.parametrize(
     ("owner", "method", "breach"),
-    [(Halls, "hold", "limit was"), (Halls, "_count_start", "rate was"), (Step, "_let_next_go", "locked")],
+    [
+        (Waitlists, "hold", "limit was"),
+        (Waitlists, "_count_start", "rate was"),
+        (Step, "_let_next_go", "locked"),
+    ],
 )
 def test_the_audit_notices_a_flow_rule_that_is_broken(simulate, monkeypatch, owner, method, breach):
     monkeypatch.setattr(owner, method, _ignore)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from potatoq.core.errors import StorageRefused
 from potatoq.core.flow.lines import IsRevoked
-from potatoq.core.flow.records import FORMAT, Letter, Root
+from potatoq.core.flow.records import FORMAT, Root, Submission
 from potatoq.core.flow.rows import Known, Rows, decoder, encode
 from potatoq.core.flow.step import Step
 from potatoq.core.storage.ports.flow import MAIL_PER_SESSION, ROOT, FlowStore, Overtaken, Session
@@ -75,27 +75,33 @@ class Ledger:
                 known = Known()
             was_ready, woke_at, had_asked = set(root.ready), root.wakes_at, root.asked
             step = Step(rows := Rows(root, session.read, known), now, self._is_revoked)
-            letters = _letters(session)
-            step.read_mail([each for each in letters if each.are_sequels])
+            submissions = _submissions(session)
+            step.read_mail([each for each in submissions if each.are_sequels])
             if first:
                 first(step)
-            step.read_mail([each for each in letters if not each.are_sequels])
+            step.read_mail([each for each in submissions if not each.are_sequels])
             step.pass_time()
             answer = then(step) if then else None
             changes = rows.close()
-            if letters or changes.rows or changes.deleted or changes.released or encode(root) != session.root:
+            if (
+                submissions
+                or changes.rows
+                or changes.deleted
+                or changes.released
+                or encode(root) != session.root
+            ):
                 root.version = os.urandom(8)
                 changes.rows[ROOT] = encode(root)
                 changes.notify = not was_ready.issuperset(root.ready) or root.wakes_at < woke_at
                 changes.notify |= root.asked > had_asked
                 session.commit(changes)
         known.version = root.version
-        self._known, self.last = known, Glance(now, root, len(letters) >= MAIL_PER_SESSION)
+        self._known, self.last = known, Glance(now, root, len(submissions) >= MAIL_PER_SESSION)
         return answer
 
 
-def _letters(session: Session) -> list[Letter]:
-    letters = [decoder(Letter)(each.content) for each in session.mail]
-    for letter, mail in zip(letters, session.mail, strict=True):
-        letter.at = letter.at or mail.at
-    return letters
+def _submissions(session: Session) -> list[Submission]:
+    submissions = [decoder(Submission)(each.content) for each in session.mail]
+    for submission, mail in zip(submissions, session.mail, strict=True):
+        submission.at = submission.at or mail.at
+    return submissions

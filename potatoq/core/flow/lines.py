@@ -1,16 +1,17 @@
 """Lines of calls, and where each line waits.
 
 A line that has calls is in exactly one place, which its first call decides: behind a running call of its own,
-on a timer, in a hall for its gates, or in its queue's hall. A ticket that a line no longer has is skipped.
+on a timer, behind a watermark, in a waitlist for its gates, or in its queue's ready list. A ticket that a
+line no longer has is skipped.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
-from potatoq.core.flow.halls import Halls, rows_of
 from potatoq.core.flow.records import Call, Grant, Line, Node, Timer, Timers
 from potatoq.core.flow.rows import Lists, Rows
+from potatoq.core.flow.waitlists import Waitlists, rows_of
 
 ALONE, FOLLOWERS = "l:#", "l:f:"  # begin the keys of a line for one call, and of one for a call's followers
 MOST_BATCH_BYTES = 16 * 1024 * 1024
@@ -39,8 +40,8 @@ def merge_rows(call: Call) -> list[str]:
 
 
 class Lines:
-    def __init__(self, rows: Rows, halls: Halls, now: float, is_revoked: IsRevoked | None) -> None:
-        self._rows, self._root, self._halls, self._now = rows, rows.root, halls, now
+    def __init__(self, rows: Rows, waitlists: Waitlists, now: float, is_revoked: IsRevoked | None) -> None:
+        self._rows, self._root, self._waitlists, self._now = rows, rows.root, waitlists, now
         self._is_revoked = is_revoked
         self.calls = Lists(rows, Node[Call], 16)
 
@@ -111,11 +112,11 @@ class Lines:
         if line.running:
             line.ticket = 0
         elif self.discard(call):
-            line.ticket = self._halls.join(key, terms, None)
+            line.ticket = self._waitlists.join(key, terms, None)
         elif (due := self._due(line, call)) > self._now:
             line.wakes_at = wakes_at if 0 < wakes_at <= due else due
             if line.wakes_at != wakes_at:
-                line.ticket = self._halls.set_timer(key, due)
+                line.ticket = self._waitlists.set_timer(key, due)
         elif key.startswith(ALONE) and call.line != key:
             call = self.pop(key, line)
             call.at, line.ticket = max(call.at, call.due), 0
@@ -123,9 +124,9 @@ class Lines:
         elif call.was_queued and self._is_above_watermark(call):
             line.ticket = self._rows.next_number()
             held_back = self._rows.get(f"o:{terms.queue}", Timers).list
-            self._halls.timers.add(held_back, Timer(call.number, line.ticket, key))
+            self._waitlists.timers.add(held_back, Timer(call.number, line.ticket, key))
         else:
-            line.ticket = self._join_hall(key, line, call)
+            line.ticket = self._join_waitlist(key, line, call)
 
     def _is_above_watermark(self, call: Call) -> bool:
         mark = self._root.watermarks.get(call.terms.queue)
@@ -133,7 +134,7 @@ class Lines:
 
     def pass_watermark(self, queue: str, most: int) -> bool:
         """Place up to `most` of the lines that a queue's watermark has passed. True if there may be more."""
-        held_back, lists = self._rows.get(f"o:{queue}", Timers).list, self._halls.timers
+        held_back, lists = self._rows.get(f"o:{queue}", Timers).list, self._waitlists.timers
         passed = lists.take_up_to(held_back, Timer(self._root.watermarks[queue].number, 2**63, ""), most)
         self.load_firsts([each.row for each in passed])
         for each in passed:
@@ -145,16 +146,16 @@ class Lines:
         is_filling = line.count < call.terms.batch_size
         return min(max(call.due, call.at + call.terms.batch_wait if is_filling else 0.0), call.expires)
 
-    def _join_hall(self, key: str, line: Line, call: Call) -> int:
+    def _join_waitlist(self, key: str, line: Line, call: Call) -> int:
         """At a gate that is shut, or else at one where others wait, so that it does not pass them."""
-        halls, terms, chosen = self._halls, call.terms, None
+        waitlists, terms, chosen = self._waitlists, call.terms, None
         for group in terms.groups:
-            if rule := halls.shut(group):
+            if rule := waitlists.shut(group):
                 chosen, line.waits_for = group, (terms.queue, terms.task, rule, group.key)
                 break
-            if chosen is None and halls.has_lines(group, terms.queue):
+            if chosen is None and waitlists.has_lines(group, terms.queue):
                 chosen, line.waits_for = group, (terms.queue, terms.task, group.rules[0], group.key)
-        return halls.join(key, terms, chosen)
+        return waitlists.join(key, terms, chosen)
 
     def grant(self, key: str, line: Line) -> Grant | None:
         """Take what may start from a line whose ticket has come up, and have the rest wait again."""
@@ -162,8 +163,8 @@ class Lines:
         terms = call.terms
         if discard := self.discard(call):
             grant = Grant([self.pop(key, line)], discard)
-        elif self._due(line, call) <= self._now and not any(map(self._halls.shut, terms.groups)):
-            self._halls.hold(terms)
+        elif self._due(line, call) <= self._now and not any(map(self._waitlists.shut, terms.groups)):
+            self._waitlists.hold(terms)
             grant = Grant([self.pop(key, line)])
             if terms.batch_size:
                 self._fill(key, line, grant.calls)

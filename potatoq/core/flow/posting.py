@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from potatoq.core.errors import StorageError
-from potatoq.core.flow.records import Call, Letter
+from potatoq.core.flow.records import Call, Submission
 from potatoq.core.flow.rows import encode
 from potatoq.core.storage.deduplication import SenderIds
 from potatoq.core.storage.ports import Traits
@@ -15,7 +15,7 @@ from potatoq.core.storage.ports.flow import FlowStore, Post
 from potatoq.core.storage.ports.queues import Outgoing, Queues
 from potatoq.core.wire.envelope import pack_compactly
 
-_CALLS_PER_LETTER = 16
+_CALLS_PER_SUBMISSION = 16
 
 
 class Ruled(Outgoing, kw_only=True, gc=False):
@@ -83,10 +83,10 @@ class Posting:
             each.call.message = key = f"{prefix}{index:x}"
             post.rows[key] = payload = pack_compactly(each.message)
             each.call.size = len(payload)
-        for start in range(0, len(messages), _CALLS_PER_LETTER):
-            calls = [each.call for each in messages[start : start + _CALLS_PER_LETTER]]
+        for start in range(0, len(messages), _CALLS_PER_SUBMISSION):
+            calls = [each.call for each in messages[start : start + _CALLS_PER_SUBMISSION]]
             post.mail.append(
-                encode(Letter(calls, sender, serial + len(post.mail) + 1, first.is_sequel, at=at))
+                encode(Submission(calls, sender, serial + len(post.mail) + 1, first.is_sequel, at=at))
             )
         if first.claims and first.call.merge:
             post.claim = first.call.merge.key, first.call.id

@@ -2,17 +2,18 @@
 
     root                           Root
     timers                         Timers
+    l:<keys>                       Line      the calls that have the same keys, in order
+    g:<rule>|<key>                 Gate      the places of one `Limit` or `Rate` for one key
+    h:<queue>|<rules>|<key>        Waitlist  the lines that wait for these gates
+    h:<queue>                      Waitlist  the ready list: what waits only for a worker
+    t:<waitlist>|<rank>|<tenant>   Turn      a tenant's last place in a waitlist
     readers                        Readers
-    o:<queue>                      Timers   the lines that wait for its watermark, by their calls' numbers
-    l:<keys>                       Line     the calls that have the same keys, in order
-    g:<rule>|<key>                 Gate     the places of one `Limit` or `Rate` for one key
-    h:<queue>|<rules>|<key>        Hall     the lines that wait for these gates. With no rules, for a slot.
-    t:<hall>|<rank>|<tenant>       Turn     a tenant's last place in a hall
-    u:<key>                        Mark     the call that has a `Unique` key
-    r:<task id>                    Mark     the line in which an ordered call waits to retry
-    s:<sender>, e:<message>        Mark     what has arrived already
+    o:<queue>                      Timers    the lines that wait for its watermark, by their calls' numbers
+    u:<key>                        Mark      the call that has a `Unique` key
+    r:<task id>                    Mark      the line in which an ordered call waits to retry
+    s:<sender>, e:<message>        Mark      what has arrived already
     w:<holder>, w:<holder>:<page>  Holdings, Page
-    n:<number>, p:<number>         Node     of a list that is too long for its own row; `p` for a leaf
+    n:<number>, p:<number>         Node      of a list that is too long for its own row; `p` for a leaf
     m:<random>                     a message
 
 An empty record is not stored.
@@ -58,7 +59,7 @@ class Group(Struct, array_like=True, frozen=True, gc=False):
     rules: tuple[str, ...]
     sizes: tuple[Size, ...]  # as its sender knew them
 
-    def hall(self, queue: str) -> str:
+    def waitlist(self, queue: str) -> str:
         return f"h:{queue}|{'|'.join(self.rules)}|{self.key}"
 
 
@@ -107,7 +108,7 @@ class Call(Struct, array_like=True, order=True, gc=False):
     was_queued: bool = False  # it is ordered, and came through its queue
 
 
-class Letter(Struct, array_like=True, gc=False):
+class Submission(Struct, array_like=True, gc=False):
     """A piece of mail."""
 
     calls: list[Call] = []
@@ -119,7 +120,7 @@ class Letter(Struct, array_like=True, gc=False):
 
 
 class Ticket(Struct, array_like=True, order=True, gc=False):
-    """Stands for a line or a hall, as long as that has its `number`."""
+    """Stands for a line or a waitlist, as long as that has its `number`."""
 
     rank: int
     turn: float
@@ -163,14 +164,14 @@ class Gate(Record):
     held: int = 0  # under a `Rate`, by calls that are not yet known to have started
     starts: list[tuple[float, int]] = []  # until when, and how many
     started: int = 0  # their sum
-    halls: list[str] = []
+    waitlists: list[str] = []
     wakes_at: float = 0.0
 
     def __bool__(self) -> bool:
-        return bool(self.held or self.starts or self.halls)
+        return bool(self.held or self.starts or self.waitlists)
 
 
-class Hall(Record):
+class Waitlist(Record):
     """Its lines go by rank, and then by turn. Each tenant's turns are spaced by its weight, from `now`."""
 
     tickets: Node[Ticket] = field(default_factory=Node)
@@ -178,7 +179,7 @@ class Hall(Record):
     group: Group | None = None
     now: dict[int, float] = {}  # by rank, the last turn that was served
     last: dict[int, float] = {}  # and the last that was given to a line with no tenant
-    ticket: int = 0  # its own, in the queue's hall, while its gates are open
+    ticket: int = 0  # its own, in the queue's waitlist, while its gates are open
     rank: int = 0  # of that ticket
 
     def __bool__(self) -> bool:
@@ -260,7 +261,7 @@ class Root(Record):
     number: int = 0  # the last that was given to a call, a ticket or a node
     arrived_at: float = 0.0
     wakes_at: float = math.inf
-    ready: list[str] = []  # the queues whose halls have tickets
+    ready: list[str] = []  # the queues whose waitlists have tickets
     waiting: dict[str, int] = {}  # by queue
     delayed: dict[str, int] = {}  # of those
     holders: dict[str, float] = {}  # the end of each one's lease

@@ -24,7 +24,7 @@ class Known(msgspec.Struct):
     version: bytes = b""
     rows: dict[str, bytes | None] = {}
     records: dict[str, Any] = {}  # of those rows, the ones that were decoded already
-    lines: set[str] = set()  # whose gates and halls are among them
+    lines: set[str] = set()  # whose gates and waitlists are among them
 
 
 @cache

@@ -13,7 +13,7 @@ from potatoq.core.flow import deliveries
 from potatoq.core.flow.deliveries import FIRST_SEQ
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.policy import rule_id
-from potatoq.core.flow.records import Grant, Letter, Line, Size
+from potatoq.core.flow.records import Grant, Line, Size, Submission
 from potatoq.core.flow.rows import decoder, encode
 from potatoq.core.flow.rules import MOST_PLACES, PERIODS, Limit, Rate, parse_rate, whole_number
 from potatoq.core.flow.step import Step
@@ -113,7 +113,7 @@ class Steering:
         _, root, has_mail = self._ledger.peek()
         if has_mail or root.waiting:
             self._store.release(task_ids)
-            self._store.post(Post([encode(Letter(revoked=list(task_ids)))], {}))
+            self._store.post(Post([encode(Submission(revoked=list(task_ids)))], {}))
 
     def remove(self, queues: Collection[str], send: Callable[[list[Delivery]], None] | None = None) -> int:
         """Delete the calls that wait for these queues, and count them. `send` gets them first, as held."""

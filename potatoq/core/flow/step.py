@@ -10,7 +10,6 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
-from potatoq.core.flow.halls import Halls, hall_of
 from potatoq.core.flow.lines import ALONE, FOLLOWERS, IsRevoked, Lines, merge_rows
 from potatoq.core.flow.merging import Merging
 from potatoq.core.flow.records import (
@@ -18,16 +17,17 @@ from potatoq.core.flow.records import (
     Call,
     Gate,
     Grant,
-    Hall,
     Holdings,
-    Letter,
     Line,
     Mark,
     Page,
+    Submission,
     Timer,
     Timers,
+    Waitlist,
 )
 from potatoq.core.flow.rows import Rows
+from potatoq.core.flow.waitlists import Waitlists, ready_list
 from potatoq.core.flow.watermarks import Watermarks
 from potatoq.core.storage.ports.queues import MAX_BATCH_BYTES, Delivery, Holder
 
@@ -43,31 +43,31 @@ _MOVES_REMEMBERED_FOR = 7 * 86400.0  # those of a worker that died before it tol
 class Step:
     def __init__(self, rows: Rows, now: float, is_revoked: IsRevoked | None = None) -> None:
         self.rows, self.root, self.now = rows, rows.root, now
-        self._halls = Halls(rows, now)
-        self._lines = Lines(rows, self._halls, now, is_revoked)
-        self.resize = self._halls.resize
+        self._waitlists = Waitlists(rows, now)
+        self._lines = Lines(rows, self._waitlists, now, is_revoked)
+        self.resize = self._waitlists.resize
         self._merging = Merging(rows, self._lines, now)
         self.watermarks = Watermarks(rows, self._lines, now)
 
     # Arrivals
 
-    def read_mail(self, letters: Sequence[Letter]) -> None:
-        calls = [call for letter in letters for call in letter.calls]
-        self._load_for(calls, [f"s:{each.sender}" for each in letters if each.sender], adds=True)
-        for letter in letters:
-            if letter.sender:
-                mark = self._remember(f"s:{letter.sender}", _SERIALS_REMEMBERED_FOR)
-                if letter.serial <= mark.serial:  # sent again, after a reply was lost
-                    for call in letter.calls:
+    def read_mail(self, submissions: Sequence[Submission]) -> None:
+        calls = [call for submission in submissions for call in submission.calls]
+        self._load_for(calls, [f"s:{each.sender}" for each in submissions if each.sender], adds=True)
+        for submission in submissions:
+            if submission.sender:
+                mark = self._remember(f"s:{submission.sender}", _SERIALS_REMEMBERED_FOR)
+                if submission.serial <= mark.serial:  # sent again, after a reply was lost
+                    for call in submission.calls:
                         self._merging.drop_repeat(call)
                     continue
-                mark.serial = letter.serial
-            at = self.root.arrived_at = max(self.root.arrived_at, letter.at)
-            for call in letter.calls:
+                mark.serial = submission.serial
+            at = self.root.arrived_at = max(self.root.arrived_at, submission.at)
+            for call in submission.calls:
                 call.at, call.number = at, self.rows.next_number()
-                (self._add_sequel if letter.are_sequels else self._add)(call)
-            if letter.revoked:
-                self._revoke(letter.revoked)
+                (self._add_sequel if submission.are_sequels else self._add)(call)
+            if submission.revoked:
+                self._revoke(submission.revoked)
 
     def move_in(self, holder_id: str, arrivals: Sequence[tuple[str, Call, Delivery]]) -> None:
         """Add calls from the broker's queues, by a mark that stays until `forget`, with their messages."""
@@ -97,7 +97,7 @@ class Step:
     def _remember(self, key: str, seconds: float) -> Mark:
         mark = self.rows.get(key, Mark)
         if not mark:
-            self._halls.set_timer(key, self.now + seconds)
+            self._waitlists.set_timer(key, self.now + seconds)
         mark.until = self.now + seconds
         return mark
 
@@ -140,15 +140,15 @@ class Step:
     def pass_time(self) -> None:
         if self.root.wakes_at > self.now:
             return
-        timers, lists = self.rows.get(TIMERS, Timers).list, self._halls.timers
+        timers, lists = self.rows.get(TIMERS, Timers).list, self._waitlists.timers
         due = lists.take_up_to(timers, Timer(self.now, 2**63, ""), MOST_WORK)
         self._load_around([each.row for each in due])
         for timer in due:
             if timer.row.startswith("g:"):
-                self._halls.wake(timer.row)
+                self._waitlists.wake(timer.row)
             elif timer.row.startswith("s:"):
                 if (mark := self.rows.get(timer.row, Mark)).until > self.now:
-                    self._halls.set_timer(timer.row, mark.until)
+                    self._waitlists.set_timer(timer.row, mark.until)
                 else:
                     mark.until, mark.serial = 0.0, 0
                     self.forget(timer.row.removeprefix("s:"), list(mark.moved))
@@ -161,18 +161,18 @@ class Step:
         """Let in what these gates now have room for."""
         self._load_around(gates)
         for key in gates:
-            self._halls.review(key, self.rows.get(key, Gate))
+            self._waitlists.review(key, self.rows.get(key, Gate))
 
     def _load_around(self, keys: Sequence[str], calls: int = 1) -> None:
         """Read ahead these rows, and those that they lead to."""
         rows = self.rows
         rows.load(keys)
-        halls = [name for key in keys if key.startswith("g:") for name in rows.get(key, Gate).halls]
-        halls += [key for key in keys if key.startswith("h:")]
-        rows.load(halls)
+        waitlists = [name for key in keys if key.startswith("g:") for name in rows.get(key, Gate).waitlists]
+        waitlists += [key for key in keys if key.startswith("h:")]
+        rows.load(waitlists)
         lines, share = [key for key in keys if key.startswith("l:")], calls // (len(keys) or 1) + 1
-        for hall in (rows.get(key, Hall) for key in halls):
-            lines += [each.row for each in self._halls.tickets.front(hall.tickets, share)]
+        for waitlist in (rows.get(key, Waitlist) for key in waitlists):
+            lines += [each.row for each in self._waitlists.tickets.front(waitlist.tickets, share)]
         self._lines.load_firsts(lines)
         if (share := calls // (len(lines) or 1)) > _FEW:
             for key in lines:
@@ -201,15 +201,15 @@ class Step:
         return grants
 
     def _load_front(self, queue: str, count: int) -> int:
-        tickets = self._halls.tickets.front(self.rows.get(hall_of(queue), Hall).tickets, count)
+        tickets = self._waitlists.tickets.front(self.rows.get(ready_list(queue), Waitlist).tickets, count)
         self._load_around([each.row for each in tickets], count)
         return count
 
     def _next(self, queue: str) -> Grant | None:
-        grant, ticket = None, self._halls.next_line(queue)
+        grant, ticket = None, self._waitlists.next_line(queue)
         if ticket and (line := self.rows.get(ticket.row, Line)).ticket == ticket.number:
             grant = self._lines.grant(ticket.row, line)
-        self._halls.offer_again()
+        self._waitlists.offer_again()
         return grant
 
     def hold(self, holder: Holder, grants: list[Grant], first_seq: int) -> None:
@@ -248,7 +248,7 @@ class Step:
     def started(self, grant: Grant) -> None:
         if not (grant.has_started or grant.discard):
             grant.has_started = True
-            self._halls.free(grant.calls[0].terms, limits=False, rates=True, has_started=True)
+            self._waitlists.free(grant.calls[0].terms, limits=False, rates=True, has_started=True)
 
     def end(self, holder_id: str, seq: int, has_started: bool) -> None:
         grant = self._release(holder_id, seq, has_started)
@@ -277,7 +277,7 @@ class Step:
         if not page.grants:
             self.rows.get(f"w:{holder_id}", Holdings).pages.remove(seq // _PAGE)
         if not grant.discard:
-            self._halls.free(grant.calls[0].terms, True, not grant.has_started, has_started)
+            self._waitlists.free(grant.calls[0].terms, True, not grant.has_started, has_started)
         return grant
 
     def _let_next_go(self, grant: Grant) -> None:

@@ -204,7 +204,7 @@ class RuledWorld(World):
 
 
 class StreamWorld(RuledWorld):
-    """Ordered calls keep coming through the queue, among plain ones, so that a fault meets some on their way."""
+    """Ordered calls keep coming through the queue, among plain ones, so that faults meet some on the way."""
 
     def __init__(self, seed, folder, monkeypatch):
         super().__init__(seed, folder, monkeypatch)

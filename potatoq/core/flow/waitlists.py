@@ -1,7 +1,7 @@
-"""Gates, and the halls in which lines wait for them.
+"""Gates, and the waitlists in which lines wait for them.
 
-A hall whose gates are all open has a ticket in its queue's own hall. So whoever frees a place only lists a
-hall, however many lines wait there, and which of them goes is decided when a worker has room for it.
+A waitlist whose gates are all open has a ticket in its queue's ready list. So whoever frees a place only
+lists a waitlist, however many lines wait there, and which of them goes is decided when a worker has room.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from potatoq.core.flow.records import (
     TIMERS,
     Gate,
     Group,
-    Hall,
     Node,
     Size,
     Terms,
@@ -21,30 +20,31 @@ from potatoq.core.flow.records import (
     Timer,
     Timers,
     Turn,
+    Waitlist,
 )
 from potatoq.core.flow.rows import Lists, Rows
 
 _TICKS = 512  # in a rate's period. A start is rounded up to one, so a gate stays small whatever its rate.
 
 
-def hall_of(queue: str) -> str:
+def ready_list(queue: str) -> str:
     return f"h:{queue}"
 
 
 def rows_of(terms: Terms) -> list[str]:
     """Those that a call on these terms may need."""
-    halls = [hall_of(terms.queue), *[group.hall(terms.queue) for group in terms.groups]]
-    turns = [f"t:{hall}|{terms.rank}|{terms.tenant}" for hall in halls] if terms.tenant else ()
-    return [*halls, *turns, *[f"g:{rule}|{group.key}" for group in terms.groups for rule in group.rules]]
+    waitlists = [ready_list(terms.queue), *[group.waitlist(terms.queue) for group in terms.groups]]
+    turns = [f"t:{waitlist}|{terms.rank}|{terms.tenant}" for waitlist in waitlists] if terms.tenant else ()
+    return [*waitlists, *turns, *[f"g:{rule}|{group.key}" for group in terms.groups for rule in group.rules]]
 
 
-class Halls:
+class Waitlists:
     def __init__(self, rows: Rows, now: float) -> None:
         self._rows, self._root, self._now = rows, rows.root, now
         self.tickets = Lists(rows, Node[Ticket], 32)
         self.timers = Lists(rows, Node[Timer], 64)
         self._sizes = rows.root.declared | rows.root.changed
-        self._left: tuple[str, Hall] | None = None
+        self._left: tuple[str, Waitlist] | None = None
 
     def resize(self, declared: Mapping[str, Size], changed: Mapping[str, Size | None]) -> None:
         root = self._root
@@ -94,9 +94,9 @@ class Halls:
             gate.starts.append((until, 1))
 
     def review(self, key: str, gate: Gate) -> None:
-        """List the halls that this gate no longer keeps shut."""
-        for name in gate.halls:
-            self.offer(name, self._rows.get(name, Hall))
+        """List the waitlists that this gate no longer keeps shut."""
+        for name in gate.waitlists:
+            self.offer(name, self._rows.get(name, Waitlist))
         self._watch(key, gate)
 
     def wake(self, key: str) -> None:
@@ -109,85 +109,85 @@ class Halls:
     def _watch(self, key: str, gate: Gate) -> None:
         """Have a rate's gate reviewed when a place comes free that is waited for, or else when all have."""
         if gate.starts:
-            at = gate.starts[0 if gate.halls else -1][0]
+            at = gate.starts[0 if gate.waitlists else -1][0]
             if not 0 < gate.wakes_at <= at:
                 gate.wakes_at = at
                 self.set_timer(key, at)
 
     def has_lines(self, group: Group, queue: str) -> bool:
-        return bool(self._rows.get(group.hall(queue), Hall))
+        return bool(self._rows.get(group.waitlist(queue), Waitlist))
 
     def join(self, row: str, terms: Terms, group: Group | None) -> int:
         """Have a line wait for these gates, or with none for a slot. Returns its ticket's number."""
         if group is None:
             return self._list(terms.queue, row, terms.rank, terms.tenant, terms.weight)
-        hall = self._rows.get(key := group.hall(terms.queue), Hall)
-        if not hall:
-            hall.queue, hall.group = terms.queue, group
+        waitlist = self._rows.get(key := group.waitlist(terms.queue), Waitlist)
+        if not waitlist:
+            waitlist.queue, waitlist.group = terms.queue, group
             for rule in group.rules:
-                self._rows.get(f"g:{rule}|{group.key}", Gate).halls.append(key)
-        number = self._push(key, hall, row, terms.rank, terms.tenant, terms.weight)
-        if not (self._left and self._left[1] is hall):
-            self.offer(key, hall)
+                self._rows.get(f"g:{rule}|{group.key}", Gate).waitlists.append(key)
+        number = self._push(key, waitlist, row, terms.rank, terms.tenant, terms.weight)
+        if not (self._left and self._left[1] is waitlist):
+            self.offer(key, waitlist)
         return number
 
-    def offer(self, key: str, hall: Hall) -> None:
-        """List a hall if its gates are open, and it is not listed yet at the rank of its first line."""
-        if not (hall and (group := hall.group)):
+    def offer(self, key: str, waitlist: Waitlist) -> None:
+        """List a waitlist if its gates are open, and it is not listed yet at the rank of its first line."""
+        if not (waitlist and (group := waitlist.group)):
             return
         if rule := self.shut(group):
             self._watch(gate := f"g:{rule}|{group.key}", self._rows.get(gate, Gate))
-        elif (first := self.tickets.first(hall.tickets)).rank < hall.rank or not hall.ticket:
-            hall.ticket, hall.rank = (
-                self._list(hall.queue, key, first.rank, first.tenant, first.weight),
+        elif (first := self.tickets.first(waitlist.tickets)).rank < waitlist.rank or not waitlist.ticket:
+            waitlist.ticket, waitlist.rank = (
+                self._list(waitlist.queue, key, first.rank, first.tenant, first.weight),
                 first.rank,
             )
 
     def next_line(self, queue: str) -> Ticket | None:
-        """Use one ticket of a queue's hall, and return the line's ticket that it leads to, if any."""
-        ready = self._rows.get(hall_of(queue), Hall)
-        ticket = self._pop(hall_of(queue), ready)
+        """Use one ticket of a queue's ready list, and return the line's ticket that it leads to, if any."""
+        ready = self._rows.get(ready_list(queue), Waitlist)
+        ticket = self._pop(ready_list(queue), ready)
         if not ready:
             self._root.ready.remove(queue)
         if not ticket.row.startswith("h:"):
             return ticket
-        hall = self._rows.get(key := ticket.row, Hall)
-        if hall.ticket != ticket.number or not (group := hall.group):
+        waitlist = self._rows.get(key := ticket.row, Waitlist)
+        if waitlist.ticket != ticket.number or not (group := waitlist.group):
             return None
-        hall.ticket = 0
-        found = None if self.shut(group) else self._pop(key, hall)
-        if not hall:
+        waitlist.ticket = 0
+        found = None if self.shut(group) else self._pop(key, waitlist)
+        if not waitlist:
             for rule in group.rules:
-                (gate := self._rows.get(name := f"g:{rule}|{group.key}", Gate)).halls.remove(key)
+                (gate := self._rows.get(name := f"g:{rule}|{group.key}", Gate)).waitlists.remove(key)
                 self._watch(name, gate)
-        self._left = key, hall
+        self._left = key, waitlist
         return found
 
     def offer_again(self) -> None:
-        """Offer the hall that `next_line` last led through, now that its line has taken its places."""
+        """Offer the waitlist that `next_line` last led through, now that its line has taken its places."""
         if self._left:
             self.offer(*self._left)
             self._left = None
 
     def _list(self, queue: str, row: str, rank: int, tenant: str, weight: float) -> int:
-        hall = self._rows.get(key := hall_of(queue), Hall)
-        if not hall:
+        waitlist = self._rows.get(key := ready_list(queue), Waitlist)
+        if not waitlist:
             self._root.ready.append(queue)
-        return self._push(key, hall, row, rank, tenant, weight)
+        return self._push(key, waitlist, row, rank, tenant, weight)
 
-    def _push(self, key: str, hall: Hall, row: str, rank: int, tenant: str, weight: float) -> int:
-        now, number = hall.now.get(rank, 0.0), self._rows.next_number()
+    def _push(self, key: str, waitlist: Waitlist, row: str, rank: int, tenant: str, weight: float) -> int:
+        now, number = waitlist.now.get(rank, 0.0), self._rows.next_number()
         if tenant:
             turn = self._rows.get(f"t:{key}|{rank}|{tenant}", Turn)
             last = turn.last = max(now, turn.last) + 1 / weight
         else:
-            last = hall.last[rank] = max(now, hall.last.get(rank, 0.0)) + 1
-        self.tickets.add(hall.tickets, Ticket(rank, last, number, row, tenant, weight))
+            last = waitlist.last[rank] = max(now, waitlist.last.get(rank, 0.0)) + 1
+        self.tickets.add(waitlist.tickets, Ticket(rank, last, number, row, tenant, weight))
         return number
 
-    def _pop(self, key: str, hall: Hall) -> Ticket:
-        ticket = self.tickets.pop(hall.tickets)
-        hall.now[ticket.rank] = ticket.turn
+    def _pop(self, key: str, waitlist: Waitlist) -> Ticket:
+        ticket = self.tickets.pop(waitlist.tickets)
+        waitlist.now[ticket.rank] = ticket.turn
         if ticket.tenant:
             turn = self._rows.get(f"t:{key}|{ticket.rank}|{ticket.tenant}", Turn)
             if turn.last <= ticket.turn:
