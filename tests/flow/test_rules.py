@@ -203,10 +203,29 @@ def test_a_debounced_call_runs_once_the_sends_stop_or_have_gone_on_too_long(rig)
     rig.now += 1
     assert worker.take() == "a2"
     rig.send_all(task, "a3")
-    worker.give_back()
-    assert worker.drain() == "a2 a0=a2 a1=a2"
+    assert worker.drain() == "a0=a2 a1=a2"
     rig.now += 10
-    assert worker.drain() == "a3"
+    assert worker.take() == "a3"
+
+
+def test_a_debounced_call_that_comes_back_gives_way_to_a_newer_one(rig):
+    task, worker = rig.task(Debounce(10, max_wait=15)), rig.worker()
+    rig.send_all(task, "a1")
+    rig.now += 10
+    assert worker.take() == "a1"
+    rig.send_all(task, "a2")
+    worker.give_back()
+    rig.now += 5
+    assert worker.take() == "a2"
+    rig.send(task, "a2", eta=60, is_retry=True)
+    assert worker.drain() == ""
+    rig.send_all(task, "a3")
+    rig.now += 10
+    assert worker.take() == "a3"
+    rig.send_all(task, "a4")
+    rig.send(task, "a3", eta=60, is_retry=True)
+    rig.now += 10
+    assert worker.drain() == "a4 a1=a4 a2=a4 a3=a4"
 
 
 def test_a_batch_goes_when_it_is_full_or_old_and_takes_one_place(rig):

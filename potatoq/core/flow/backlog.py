@@ -60,6 +60,7 @@ class Backlog:
             if whole := found.get(name):
                 whole.ready += part.ready
                 whole.parked += part.parked
+                whole.oldest = min(filter(None, (whole.oldest, part.oldest)), default=None)
         return found
 
     def purge(self, names: Collection[str]) -> int:

@@ -10,11 +10,13 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from potatoq.core.flow import deliveries
-from potatoq.core.flow.deliveries import FIRST_SEQ, MoveIn, is_granted
+from potatoq.core.flow.deliveries import FIRST_SEQ, MoveIn
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.policy import Policy, ordered_tasks
 from potatoq.core.flow.reader import Reader
 from potatoq.core.flow.records import Size
+from potatoq.core.flow.sizes import LEASE
+from potatoq.core.flow.steering import review_gates
 from potatoq.core.flow.step import Step
 from potatoq.core.storage.ports import Broker
 from potatoq.core.storage.ports.queues import Consumer, Delivery, Holder, Settlement
@@ -33,6 +35,7 @@ class Started(Protocol):
 
     delivery: Delivery
     started_at: float  # 0 until then
+    runtime: float  # of its function, once that has returned or raised
     discard: str | None
 
 
@@ -68,20 +71,26 @@ class FlowConsumer:
         self._compared_at = clock()
         self._unreported: dict[int, Started] = {}
         self._moved: list[str] = []  # in, and since settled with the broker
+        self._unique: dict[int, Started] = {}
         self._sizes: Mapping[str, Size] = {}
+        self._has_new_sizes, self._declare_at = False, math.inf
         self._looked_at, self._is_notified = -math.inf, False
         self._unwatch = ledger.store.watch(self._notified)
 
     def declare(self, policies: Sequence[Policy]) -> None:
         """Have the fleet use these tasks' sizes, in place of those that waiting calls were sent with."""
         self._sizes = {rule: size for each in policies for rule, size in each.sizes.items()}
+        self._has_new_sizes, self._declare_at = True, -math.inf
         self._reader.tasks = ordered_tasks(policies)
 
     def watch(self, calls: Iterable[Started]) -> None:
-        """Take note of calls that may start, so as to tell their rates when they do."""
+        """Take note of calls that may start, so as to tell when they do, and when they return."""
         for call in calls:
-            if is_granted(call.delivery) and call.delivery.receipt.period:
-                self._unreported[call.delivery.seq] = call
+            if (seq := call.delivery.seq) >= FIRST_SEQ:
+                if call.delivery.receipt.period:
+                    self._unreported[seq] = call
+                if call.delivery.receipt.is_unique:
+                    self._unique[seq] = call
 
     def exchange(
         self, settlement: Settlement, limit: int, queues: Sequence[str], room: int, has_unread: bool = False
@@ -95,6 +104,8 @@ class FlowConsumer:
         returns = [each for each in theirs.requeued if not isinstance(each, MoveIn)]
         has_unmoved = has_unread or any(map(self._reader.is_ordered, returns))
         self._queues, taken = queues, self._taken
+        if self._ledger.last.root.to_review:
+            review_gates(self._ledger)
         self._is_brokers_turn ^= bool(limit)
         gives_way = self._is_brokers_turn and self._clock() >= self._broker_empty_until
         if has_moved := self._step(ours, moves, 0 if gives_way else room - len(taken), has_unmoved):
@@ -114,10 +125,11 @@ class FlowConsumer:
     def next_step_at(self, has_room: bool) -> float:
         """When `exchange` will have something to do here, by the worker's clock."""
         now, root, has_mail = self._ledger.last
-        if has_mail or (has_room and not set(self._queues).isdisjoint(root.ready)):
+        if has_mail or root.to_review or (has_room and not set(self._queues).isdisjoint(root.ready)):
             return -math.inf
         look = _LOOK_EVERY if not self._is_notified else -math.inf if has_room else _LOOK_WHEN_BUSY
         due = self._looked_at + min(look, root.wakes_at - now if has_room else math.inf)
+        due = min(due, self._declare_at if root.waiting else math.inf)
         return min([due, self._reader.next_report_at(), *map(self._reportable_at, self._unreported.values())])
 
     def _reportable_at(self, call: Started) -> float:
@@ -146,7 +158,7 @@ class FlowConsumer:
 
     def _step(self, settlement: Settlement, moves: list[MoveIn], room: int, has_unmoved: bool) -> bool:
         """Returns whether the messages were moved in."""
-        if not (settlement or moves or self._last_failed or self._sizes or self._has_work(room)):
+        if not (settlement or moves or self._last_failed or self._has_new_sizes or self._has_work(room)):
             return False
         deliveries.keep_letters(self._dead_letters, self._holder.id, settlement)
         now = self._clock()
@@ -158,7 +170,9 @@ class FlowConsumer:
         assert answer
         self._reader.stepped(now)
         has_moved, taken = answer
-        self._looked_at, self._last_failed, self._moved, self._sizes = self._clock(), False, [], {}
+        self._looked_at, self._last_failed, self._moved = self._clock(), False, []
+        if now >= self._declare_at:
+            self._has_new_sizes, self._declare_at = False, now + LEASE / 3
         self._compared_at = now if compares else self._compared_at
         self._held.difference_update(settlement.seqs())
         self._held.update(range(self._next_seq, self._next_seq + len(taken)))
@@ -167,18 +181,25 @@ class FlowConsumer:
         if self._unreported:
             for seq in [*started, *settlement.seqs()]:
                 self._unreported.pop(seq, None)
+        for seq in settlement.seqs() if self._unique else ():
+            self._unique.pop(seq, None)
         self._steps += bool(taken)
         return has_moved
 
     def _settle(self, settlement: Settlement, started: list[int], compares: bool, step: Step) -> None:
-        holder_id = self._holder.id
-        if self._sizes:
-            step.resize(self._sizes, {})
+        holder_id, now = self._holder.id, self._clock()
+        if now >= self._declare_at or not self._sizes.keys().isdisjoint(step.root.retired):
+            step.sizes.declare(self._sizes, self._has_new_sizes)
         for grant in step.held(holder_id, started).values() if started else ():
             step.started(grant)
         if settlement:
             unstarted = {seq for seq, call in self._unreported.items() if call.discard}
-            deliveries.settle(step, holder_id, settlement, unstarted)
+            returned_at = {
+                each.seq: step.now - max(now - call.started_at - call.runtime, 0.0)
+                for each in (settlement.done if self._unique else ())
+                if (call := self._unique.get(each.seq)) and call.runtime
+            }
+            deliveries.settle(step, holder_id, settlement, unstarted, returned_at)
         for seq in step.held(holder_id) if compares else ():
             if seq not in self._held:  # the answer that granted it was lost, or the step that settled it
                 step.put_back(holder_id, seq, has_started=False)

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import math
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import msgspec
 
+from potatoq.core.flow.lines import FOLLOWERS
 from potatoq.core.flow.policy import batch_header
-from potatoq.core.flow.records import Call, Grant
+from potatoq.core.flow.records import Call, Grant, Line
 from potatoq.core.flow.step import Step
 from potatoq.core.storage.ports.queues import DeadLetters, Delivery, Requeue, Settlement
 from potatoq.core.wire import serializers
 from potatoq.core.wire.envelope import Message, as_envelope, pack, unpack
-from potatoq.core.wire.task import BATCH_HEADER, FOLLOWS_HEADER, SENT_HEADER
+from potatoq.core.wire.task import BATCH_HEADER, FOLLOWED_HEADER, FOLLOWS_HEADER, SENT_HEADER
 
 FIRST_SEQ = 2**48  # far above any that a broker gives
 _UNKNOWN_PAUSE = 0.5
 
 
-class Receipt(NamedTuple):
+class Receipt(msgspec.Struct, gc=False):
     discard: str  # why it is to be recorded as revoked, and not run
     period: float  # of its shortest rate, if it has one
     members: Sequence[str]  # the ids of a batch's calls
+    digest: str  # of the rules under which it has waited. Empty if they do not matter.
+    is_unique: bool
 
 
 class MoveIn(Requeue, kw_only=True, gc=False):
@@ -33,6 +36,12 @@ class MoveIn(Requeue, kw_only=True, gc=False):
 
     call: Call
     name: str  # the same each time that it is delivered
+
+
+class Refile(Requeue, kw_only=True, gc=False):
+    """A grant has waited under other rules than its task has here. It is to wait again, as these calls."""
+
+    calls: list[tuple[Call, bytes]]
 
 
 def is_granted(delivery: Delivery) -> bool:
@@ -56,20 +65,22 @@ def deliver(step: Step, grants: Mapping[int, Grant]) -> list[Delivery]:
     deliveries = []
     for seq, grant in grants.items():
         terms, payload = (call := grant.calls[0]).terms, payloads[call.message]
-        if not grant.discard and (terms.batch_size or call.leader):
-            with suppress(ValueError):  # then it cannot be read, and becomes a dead letter
-                payload = _following(payload, call) if call.leader else _batch(payloads, grant.calls)
+        if not grant.discard and (terms.batch_size or call.leader or call.merge):
+            with suppress(ValueError, TypeError):  # then it cannot be read, and becomes a dead letter
+                payload = _batch(payloads, grant.calls) if terms.batch_size else _merged(step, payload, call)
         members = [each.id for each in grant.calls] if terms.batch_size else call.members
         periods = [size.period for group in terms.groups for size in group.sizes if size.period]
-        deliveries.append(
-            Delivery(seq, terms.queue, payload, Receipt(grant.discard, min(periods, default=0.0), members))
-        )
+        is_unique = bool(call.merge and not call.merge.seconds)
+        receipt = Receipt(grant.discard, min(periods, default=0.0), members, terms.digest, is_unique)
+        deliveries.append(Delivery(seq, terms.queue, payload, receipt))
     return deliveries
 
 
-def _following(payload: bytes, call: Call) -> bytes:
-    message = unpack(payload)
-    message.headers.update({FOLLOWS_HEADER: call.leader, "eta": None, "expires": None})
+def _merged(step: Step, payload: bytes, call: Call) -> bytes:
+    if not (call.leader or step.rows.get(FOLLOWERS + call.id, Line).count):
+        return payload
+    message, following = unpack(payload), {FOLLOWS_HEADER: call.leader, "eta": None, "expires": None}
+    message.headers.update(following if call.leader else {FOLLOWED_HEADER: True})
     return pack(message)
 
 
@@ -86,10 +97,21 @@ def _batch(payloads: Mapping[str, bytes], calls: list[Call]) -> bytes:
     batch_id = f"batch-{hashlib.blake2b(call.message.encode(), digest_size=16).hexdigest()}"
     headers = {"lang": "py", "task": call.terms.task, "id": batch_id, "retries": 0, "ignore_result": True}
     headers |= {"argsrepr": f"[{len(args)} calls]", "kwargsrepr": "{}", BATCH_HEADER: batch_header(calls)}
-    headers |= {name: first.headers.get(name) for name in ("timelimit", SENT_HEADER)}
+    headers |= {"timelimit": _longest_limits(payloads, calls), SENT_HEADER: first.headers.get(SENT_HEADER)}
     properties = {name: first.properties.get(name) for name in ("priority", "delivery_mode", "delivery_tag")}
     properties["delivery_info"] = {"exchange": "", "routing_key": call.terms.queue}
     return pack(Message(body, content_type, encoding, headers, properties))
+
+
+def _longest_limits(payloads: Mapping[str, bytes], calls: list[Call]) -> list[float | None] | None:
+    """So that no call is cut short by another's limit. None stands for the task's own."""
+    found: list[tuple[float, float]] = []
+    for call in calls:
+        hard, soft = unpack(payloads[call.message]).headers.get("timelimit") or (None, None)
+        if not (hard or soft):
+            return None
+        found.append((hard or math.inf, soft or math.inf))
+    return [None if (longest := max(each)) == math.inf else longest for each in zip(*found, strict=True)]
 
 
 def keep_letters(letters: DeadLetters, holder_id: str, settlement: Settlement) -> None:
@@ -99,17 +121,29 @@ def keep_letters(letters: DeadLetters, holder_id: str, settlement: Settlement) -
         letters.keep(msgspec.structs.replace(letter, id=digest, payload=as_envelope(letter.payload)))
 
 
-def settle(step: Step, holder_id: str, settlement: Settlement, unstarted: Container[int] = ()) -> None:
+def settle(
+    step: Step,
+    holder_id: str,
+    settlement: Settlement,
+    unstarted: Container[int] = (),
+    returned_at: Mapping[int, float] = {},
+) -> None:
     """One that is done has started, unless it is among `unstarted`. So has one that comes back changed."""
     ended = [each.seq for each in settlement.done] + [each.seq for each, _ in settlement.dead]
     held = step.held(holder_id, ended + [each.delivery.seq for each in settlement.requeued])
     for seq in ended:
         if held.pop(seq, None):
-            step.end(holder_id, seq, seq not in unstarted)
+            step.end(holder_id, seq, seq not in unstarted, returned_at.get(seq, math.inf))
     for each in settlement.requeued:
-        if grant := held.pop(each.delivery.seq, None):
-            # Only a worker that does not know the task puts one off, or into one of the broker's lines.
-            due = each.due or (step.now + _UNKNOWN_PAUSE if each.to else 0.0)
+        if not (grant := held.pop(each.delivery.seq, None)):
+            continue
+        # Only a worker that does not know the task sends one to a line in the broker.
+        due = each.due or (step.now + _UNKNOWN_PAUSE if each.to else 0.0)
+        if isinstance(each, Refile):
+            step.refile(holder_id, each.delivery.seq, each.calls)
+        elif each.payload and not due and (original := grant.calls[0].original):
+            step.run_follower(holder_id, each.delivery.seq, original)
+        else:
             if each.payload:
                 _rewrite(step, grant, each.payload)
             step.put_back(holder_id, each.delivery.seq, bool(each.payload) and not due, due)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
-from potatoq.core.flow.records import Call, Grant, Line, Node, Timer, Timers
+from potatoq.core.flow.records import Call, Grant, Line, Node, Terms, Timer, Timers
 from potatoq.core.flow.rows import Lists, Rows
 from potatoq.core.flow.waitlists import Waitlists, rows_of
 
@@ -150,7 +150,7 @@ class Lines:
         """At a gate that is shut, or else at one where others wait, so that it does not pass them."""
         waitlists, terms, chosen = self._waitlists, call.terms, None
         for group in terms.groups:
-            if rule := waitlists.shut(group):
+            if rule := waitlists.shut(group, terms.queue, terms.rank):
                 chosen, line.waits_for = group, (terms.queue, terms.task, rule, group.key)
                 break
             if chosen is None and waitlists.has_lines(group, terms.queue):
@@ -163,7 +163,7 @@ class Lines:
         terms = call.terms
         if discard := self.discard(call):
             grant = Grant([self.pop(key, line)], discard)
-        elif self._due(line, call) <= self._now and not any(map(self._waitlists.shut, terms.groups)):
+        elif self._due(line, call) <= self._now and not self._is_shut(terms):
             self._waitlists.hold(terms)
             grant = Grant([self.pop(key, line)])
             if terms.batch_size:
@@ -174,6 +174,9 @@ class Lines:
             call.leader = line.leader
         self.place(key, line)
         return grant
+
+    def _is_shut(self, terms: Terms) -> bool:
+        return any([self._waitlists.shut(group, terms.queue, terms.rank) for group in terms.groups])  # noqa: C419
 
     def _fill(self, key: str, line: Line, batch: list[Call]) -> None:
         terms, size = batch[0].terms, batch[0].size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import inspect
 import math
 from collections import Counter
@@ -45,9 +46,15 @@ _LONGEST_QUEUE = 255  # it is part of keys that PostgreSQL indexes
 _UNREADABLE = "?"  # the key of each call whose arguments give none
 
 
+def _flattened(option: object) -> list[object]:
+    if isinstance(option, list | tuple | set | frozenset):
+        return [each for part in option for each in _flattened(part)]
+    return [option]
+
+
 def rules_in(option: object) -> list[Rule]:
     """Anything else is the project's own attribute, which happens to have this name."""
-    given = list(option) if isinstance(option, list | tuple) else [option]
+    given = _flattened(option)
     for each in given:
         if isinstance(each, type) and issubclass(each, Rule):
             raise TypeError(f"flow takes {each.__name__}(...), not the class {each.__name__}.")
@@ -68,7 +75,8 @@ def size_of(rule: Limit | Rate) -> Size:
 
 
 def ordered_tasks(policies: Iterable[Policy]) -> frozenset[str]:
-    return frozenset(each.task for each in policies if each.ordered)
+    """Those for which it matters which of two calls was sent first."""
+    return frozenset(each.task for each in policies if each.ordered or each.debounce)
 
 
 def batch_header(calls: list[Call]) -> str:
@@ -107,6 +115,9 @@ class Policy:
             self._key_of[id(self.unique)] = keys.of_all_arguments(signature)
         self._order = self._name(self.ordered) if self.ordered else ""
         self._wait = span(self.batch.wait, "") if self.batch else 0.0
+        shape = sorted(f"{self._name(each)} {keys.label(each.key)}" for each in rules)
+        text = repr((shape, sorted(self.sizes), self.batch and self.batch.size))
+        self.digest = hashlib.blake2b(text.encode(), digest_size=4).hexdigest()
 
     def _one(self, kind: type[R]) -> R | None:
         return next((each for each in self._rules if isinstance(each, kind)), None)
@@ -155,11 +166,14 @@ class Policy:
         self,
         headers: Headers,
         arguments: Arguments | None,
-        embed: Embed,
+        embed: Embed | None,
         queue: str,
         rank: int,
     ) -> Call:
-        """Raises whatever a key's function does. Calls with no `arguments` share one key."""
+        """Raises whatever a key's function does.
+
+        Calls with no `arguments` share one key, and those with no `embed` are not merged.
+        """
         if len(queue) > _LONGEST_QUEUE:
             raise ValueError(
                 f"Task {self.task!r} has rules, so its queue's name may have {_LONGEST_QUEUE} characters."
@@ -179,7 +193,7 @@ class Policy:
         return call
 
     def _call(
-        self, headers: Headers, arguments: Arguments | None, embed: Embed, queue: str, rank: int
+        self, headers: Headers, arguments: Arguments | None, embed: Embed | None, queue: str, rank: int
     ) -> Call:
         def key_of(read: keys.KeyOf) -> str:
             return read(*arguments) if arguments else read((), {}) if read is keys.whole else _UNREADABLE
@@ -190,10 +204,12 @@ class Policy:
         size, batch_key = 0, ""
         if self.batch and "periodic" not in headers:
             size, batch_key = self.batch.size, key_of(self._key_of[id(self.batch)])
-        terms = Terms(queue, self.task, rank, groups, tenant, weight, order, size, self._wait, batch_key)
-        merge = (
-            self._merge(headers, arguments, embed) if arguments and (self.unique or self.debounce) else None
+        terms = Terms(
+            queue, self.task, rank, groups, tenant, weight, order, size, self._wait, batch_key, self.digest
         )
+        merge = None
+        if arguments and embed is not None and (self.unique or self.debounce):
+            merge = self._merge(headers, arguments, embed)
         if order:
             line = f"l:o:{order[0]}|{order[1]}"
         elif merge and merge.seconds:

@@ -89,5 +89,6 @@ class Posting:
                 encode(Submission(calls, sender, serial + len(post.mail) + 1, first.is_sequel, at=at))
             )
         if first.claims and first.call.merge:
-            post.claim = first.call.merge.key, first.call.id
+            # Apart, since a caller who waits for a result cannot be given a call that stores none.
+            post.claim = first.call.merge.key + "|quiet" * first.call.merge.is_quiet, first.call.id
         return post

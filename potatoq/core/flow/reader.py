@@ -26,7 +26,7 @@ _LONGEST_BACKLOG = 300.0  # seconds that a message with no send time is taken to
 
 
 class Reader:
-    """`tasks` are those with `Ordered`. A holder with none is not waited for, but still lets lines go."""
+    """`tasks` are those whose order matters. With none it is not waited for, but still lets lines go."""
 
     def __init__(
         self, inner: Consumer, ledger: Ledger, broker: Broker, holder_id: str, clock: Callable[[], float]
@@ -98,7 +98,7 @@ class Reader:
     def is_ordered(self, requeue: Requeue) -> bool:
         """Whether this would return a call that others must not pass."""
         if isinstance(requeue, MoveIn):
-            return bool(requeue.call.terms.order)
+            return requeue.call.needs_order
         return bool(self.tasks) and not requeue.due and task_of(requeue.delivery.payload) in self.tasks
 
     def exchange(self, settlement: Settlement, limit: int, queues: Sequence[str]) -> list[Delivery]:

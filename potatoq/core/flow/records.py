@@ -76,6 +76,7 @@ class Terms(Struct, array_like=True, frozen=True, gc=False):
     batch_size: int = 0
     batch_wait: float = 0.0
     batch_key: str = ""
+    digest: str = ""  # of the rules that they come from
 
 
 class Merge(Struct, array_like=True, frozen=True, gc=False):
@@ -87,6 +88,9 @@ class Merge(Struct, array_like=True, frozen=True, gc=False):
     max_wait: float = math.inf
     is_quiet: bool = False  # nobody waits for its outcome
     after: str = ""  # the id of an equal call that is known to have ended
+    # Under `Debounce`, which changes the call's own `at` and `due`. A retry has neither.
+    sent_at: float = 0.0
+    eta: float = 0.0
 
 
 class Call(Struct, array_like=True, order=True, gc=False):
@@ -105,7 +109,12 @@ class Call(Struct, array_like=True, order=True, gc=False):
     stamps: tuple[str, ...] = ()  # the keys by which it can be revoked, besides its id
     leader: str = ""  # the id of the call whose outcome it is to get
     members: tuple[str, ...] = ()  # the ids of its calls, if it is a batch that has run before
-    was_queued: bool = False  # it is ordered, and came through its queue
+    was_queued: bool = False  # it came through its queue, and an earlier one may be on its way
+    original: Call | None = None  # a follower as it came, in case it must run after all
+
+    @property
+    def needs_order(self) -> bool:
+        return bool(self.terms.order or (self.merge and self.merge.seconds))
 
 
 class Submission(Struct, array_like=True, gc=False):
@@ -152,9 +161,13 @@ class Line(Record):
     wakes_at: float = 0.0  # if its ticket is a timer's
     waits_for: tuple[str, str, str, str] | None = None  # to show: the queue, the task, the rule and its key
     running: Call | None = None  # under `Ordered`
-    tries: int = 0  # of the followed call that have not ended
-    unique: str = ""  # the row of the key that the followed call has
+    # Of the call that these follow:
+    tries: int = 0  # those that have not ended
+    unique: str = ""  # the row of its key
     leader: str = ""  # its id, once it has ended
+    granted: int = 0  # the last number that had been given when it was
+    returned_at: float = math.inf
+    quiet: Call | None = None  # the last equal call whose outcome nobody waits for
 
     def __bool__(self) -> bool:
         return bool(self.count or self.running or self.tries)
@@ -166,6 +179,8 @@ class Gate(Record):
     started: int = 0  # their sum
     waitlists: list[str] = []
     wakes_at: float = 0.0
+    period: float = 0.0  # by which its starts' ends were worked out
+    claim: tuple[str, int] | None = None  # a waitlist that the next place is kept for, and its rank
 
     def __bool__(self) -> bool:
         return bool(self.held or self.starts or self.waitlists)
@@ -179,8 +194,10 @@ class Waitlist(Record):
     group: Group | None = None
     now: dict[int, float] = {}  # by rank, the last turn that was served
     last: dict[int, float] = {}  # and the last that was given to a line with no tenant
-    ticket: int = 0  # its own, in the queue's waitlist, while its gates are open
+    ticket: int = 0  # its own, in the ready list, while its gates are open
     rank: int = 0  # of that ticket
+    opened: int = 0  # a bit for each gate that has been open since one of its lines last went
+    claims_until: float = 0.0
 
     def __bool__(self) -> bool:
         return bool(self.tickets)
@@ -261,7 +278,7 @@ class Root(Record):
     number: int = 0  # the last that was given to a call, a ticket or a node
     arrived_at: float = 0.0
     wakes_at: float = math.inf
-    ready: list[str] = []  # the queues whose waitlists have tickets
+    ready: list[str] = []  # the queues whose ready lists have tickets
     waiting: dict[str, int] = {}  # by queue
     delayed: dict[str, int] = {}  # of those
     holders: dict[str, float] = {}  # the end of each one's lease
@@ -270,3 +287,6 @@ class Root(Record):
     watermarks: dict[str, Watermark] = {}  # by queue, while calls are above it
     asked: int = 0  # the number that readers are to report for
     absent: dict[str, float] = {}  # the readers that others stand in for, and until when
+    leases: dict[str, float] = {}  # by rule
+    retired: list[str] = []
+    to_review: dict[str, int] = {}  # the rules whose gates may have opened, each with its change's number

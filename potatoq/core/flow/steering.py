@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from potatoq.core.control.revoking import STAMP_PREFIX
 from potatoq.core.errors import StorageRefused
 from potatoq.core.flow import deliveries
 from potatoq.core.flow.deliveries import FIRST_SEQ
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.policy import rule_id
-from potatoq.core.flow.records import Grant, Line, Size, Submission
+from potatoq.core.flow.records import Grant, Line, Mark, Size, Submission
 from potatoq.core.flow.rows import decoder, encode
 from potatoq.core.flow.rules import MOST_PLACES, PERIODS, Limit, Rate, parse_rate, whole_number
 from potatoq.core.flow.step import Step
@@ -59,17 +61,37 @@ def _chunks(keys: Iterator[str]) -> Iterator[list[str]]:
     return iter(lambda: list(islice(keys, _AT_ONCE)), [])
 
 
+def _next_sent_at(step: Step) -> dict[str, float | None]:
+    return {queue: step.next_sent_at(queue) for queue in step.root.ready}
+
+
+def review_gates(ledger: Ledger) -> None:
+    """Let in what the rules that have changed now have room for."""
+    for rule, number in list(ledger.last.root.to_review.items()):
+        for gates in _chunks(key for key, _ in ledger.store.scan(f"g:{rule}|")):
+            ledger.step(partial(Step.review, gates=gates))
+        ledger.step(partial(_note_review, rule, number))
+
+
+def _note_review(rule: str, number: int, step: Step) -> None:
+    if step.root.to_review.get(rule) == number:
+        del step.root.to_review[rule]
+
+
 class Steering:
     def __init__(self, store: FlowStore, clock: Callable[[], float] | None = None) -> None:
         self._store, self._ledger = store, Ledger(store, clock)
 
     def depths(self) -> dict[str, Depth]:
         """A call counts as ready unless it is due later."""
+        oldest: dict[str, float | None] = {}
         with suppress(StorageRefused):  # a monitor may have no right to write
             self._ledger.catch_up()
+            if self._ledger.last.root.ready:
+                oldest = self._ledger.step(then=_next_sent_at) or {}
         root = self._ledger.last.root
         return {
-            name: Depth(count - (later := root.delayed.get(name, 0)), later)
+            name: Depth(count - (later := root.delayed.get(name, 0)), later, oldest.get(name))
             for name, count in root.waiting.items()
         }
 
@@ -103,17 +125,18 @@ class Steering:
             )
         if not (rules := [rule for kind in kinds if (rule := rule_id(kind, name)) in known]):
             raise LookupError(_unknown(name, kinds[0].__name__ if size else "Limit or Rate", known))
-        self._ledger.step(lambda step: step.resize({}, dict.fromkeys(rules, size)))
-        for rule in rules:
-            for gates in _chunks(key for key, _ in self._store.scan(f"g:{rule}|")):
-                self._ledger.step(lambda step: step.review(gates))  # noqa: B023
+        self._ledger.step(lambda step: step.sizes.change(rules, size))
+        review_gates(self._ledger)
 
     def revoke(self, task_ids: Sequence[str]) -> None:
-        """Free the keys that these calls have while they wait. Workers drop the calls themselves."""
+        """Free the keys that these calls, or stamps, have while they wait. Workers drop the calls."""
         _, root, has_mail = self._ledger.peek()
         if has_mail or root.waiting:
             self._store.release(task_ids)
             self._store.post(Post([encode(Submission(revoked=list(task_ids)))], {}))
+        if root.waiting and (stamps := {each for each in task_ids if each.startswith(STAMP_PREFIX)}):
+            for lines in _chunks(decoder(Mark)(data).id for _, data in self._store.scan("r:")):
+                self._ledger.step(partial(Step.revoke_firsts, lines=lines, revoked=stamps))
 
     def remove(self, queues: Collection[str], send: Callable[[list[Delivery]], None] | None = None) -> int:
         """Delete the calls that wait for these queues, and count them. `send` gets them first, as held."""

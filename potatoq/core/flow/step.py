@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 
-from potatoq.core.flow.lines import ALONE, FOLLOWERS, IsRevoked, Lines, merge_rows
-from potatoq.core.flow.merging import Merging
+from msgspec.structs import replace
+
+from potatoq.core.flow.lines import FOLLOWERS, IsRevoked, Lines, merge_rows
+from potatoq.core.flow.merging import Merging, is_unserved
 from potatoq.core.flow.records import (
     TIMERS,
     Call,
@@ -45,7 +47,7 @@ class Step:
         self.rows, self.root, self.now = rows, rows.root, now
         self._waitlists = Waitlists(rows, now)
         self._lines = Lines(rows, self._waitlists, now, is_revoked)
-        self.resize = self._waitlists.resize
+        self.sizes = self._waitlists.sizes
         self._merging = Merging(rows, self._lines, now)
         self.watermarks = Watermarks(rows, self._lines, now)
 
@@ -79,7 +81,7 @@ class Step:
             if not (mark := self.rows.get(f"e:{name}", Mark)):
                 mark.until = math.inf
                 self.rows.changes.rows[call.message], call.number = delivery.payload, self.rows.next_number()
-                if call.terms.order and call.due <= self.now:
+                if call.needs_order and call.due <= self.now:
                     call.at = min(max(call.at, call.due), self.now + _MOST_SKEW)
                     self.watermarks.hold_back(call)
                 else:
@@ -116,22 +118,28 @@ class Step:
         if call.merge:
             self._merging.lead(call)
             if call.merge.seconds:
-                call.line = f"{ALONE}{call.number}"
+                return self._merging.wait_as_newest(call)
         running = self.rows.get(call.line, Line).running
         if is_first := bool(running and running.id == call.id):
             call.at = _FIRST
             mark = self.rows.get(f"r:{call.id}", Mark)
             mark.until, mark.id, mark.serial = math.inf, call.line, call.number
-        self._lines.add(call, is_first)
+        return self._lines.add(call, is_first)
 
     def _revoke(self, task_ids: list[str]) -> None:
         """Free others from waiting for one that has a unique key, or is first in order until its retry."""
         self.rows.load([prefix + each for each in task_ids for prefix in (FOLLOWERS, "r:")])
         for task_id in task_ids:
             self._merging.free_key(task_id)
-            if key := self.rows.get(f"r:{task_id}", Mark).id:
-                line = self.rows.get(key, Line)
-                if line.count and (call := self._lines.calls.first(line.calls)).id == task_id:
+        self.revoke_firsts([self.rows.get(f"r:{each}", Mark).id for each in task_ids], set(task_ids))
+
+    def revoke_firsts(self, lines: Sequence[str], revoked: Set[str]) -> None:
+        """Stop waiting for the first call of each of these lines, if its id or a stamp is revoked."""
+        self._lines.load_firsts(lines := list(filter(None, lines)))
+        for key in lines:
+            if (line := self.rows.get(key, Line)).count:
+                call = self._lines.calls.first(line.calls)
+                if not revoked.isdisjoint((call.id, *call.stamps)):
                     call.expires = 0.0
                     self._lines.place(key, line)
 
@@ -146,6 +154,8 @@ class Step:
         for timer in due:
             if timer.row.startswith("g:"):
                 self._waitlists.wake(timer.row)
+            elif timer.row.startswith("h:"):
+                self._waitlists.end_claims(timer.row)
             elif timer.row.startswith("s:"):
                 if (mark := self.rows.get(timer.row, Mark)).until > self.now:
                     self._waitlists.set_timer(timer.row, mark.until)
@@ -210,6 +220,9 @@ class Step:
         if ticket and (line := self.rows.get(ticket.row, Line)).ticket == ticket.number:
             grant = self._lines.grant(ticket.row, line)
         self._waitlists.offer_again()
+        if grant and line.leader and (original := grant.calls[0].original) and is_unserved(original, line):
+            self._add(original)
+            return None
         return grant
 
     def hold(self, holder: Holder, grants: list[Grant], first_seq: int) -> None:
@@ -250,25 +263,48 @@ class Step:
             grant.has_started = True
             self._waitlists.free(grant.calls[0].terms, limits=False, rates=True, has_started=True)
 
-    def end(self, holder_id: str, seq: int, has_started: bool) -> None:
+    def end(self, holder_id: str, seq: int, has_started: bool, returned_at: float) -> None:
         grant = self._release(holder_id, seq, has_started)
-        self.drop(grant.calls)
+        self.drop(grant.calls, 0.0 if grant.discard == "expired" else returned_at)
         self._let_next_go(grant)
 
-    def drop(self, calls: list[Call]) -> None:
+    def drop(self, calls: list[Call], returned_at: float = math.inf) -> None:
         """End calls that are in no line and have no places."""
         for call in calls:
             self.rows.changes.deleted.append(call.message)
             if call.at == _FIRST and (mark := self.rows.get(f"r:{call.id}", Mark)).serial == call.number:
                 mark.until = 0.0
-            if call.merge and (followers := self._merging.ended(call)):
-                self._lines.place(*followers)
+            if call.merge:
+                self._merging.ended(call, returned_at)
 
     def put_back(self, holder_id: str, seq: int, has_started: bool, due: float = 0.0) -> None:
         grant = self._release(holder_id, seq, has_started)
         for call in grant.calls:
             call.due = due or call.due
+            if call.merge and call.merge.seconds:
+                call.merge = replace(call.merge, eta=max(call.merge.eta, due))
+                self._merging.wait_as_newest(call)
+            else:
+                self._lines.add(call, keeps_place=bool(call.terms.order))
+        self._let_next_go(grant)
+
+    def run_follower(self, holder_id: str, seq: int, original: Call) -> None:
+        """Its leader has left no outcome."""
+        self._release(holder_id, seq, has_started=False)
+        self._add(original)
+
+    def refile(self, holder_id: str, seq: int, calls: Sequence[tuple[Call, bytes]]) -> None:
+        """Have a grant's calls wait again under other rules. They keep their places and followers."""
+        grant = self._release(holder_id, seq, has_started=False)
+        self._load_for([call for call, _ in calls], adds=True)
+        for index, (call, message) in enumerate(calls):
+            old = grant.calls[index] if index < len(grant.calls) else None  # a retried batch is one call
+            call.at, call.number = (old or grant.calls[0]).at, old.number if old else self.rows.next_number()
+            if old and old.merge:
+                call.merge, old.merge = replace(old.merge, seconds=0.0), None
+            self.rows.changes.rows[call.message] = message
             self._lines.add(call, keeps_place=bool(call.terms.order))
+        self.drop(grant.calls)
         self._let_next_go(grant)
 
     def _release(self, holder_id: str, seq: int, has_started: bool) -> Grant:
@@ -312,3 +348,15 @@ class Step:
                 self._lines.place(key, line)
         self._load_for(removed)
         return removed
+
+    def next_sent_at(self, queue: str) -> float | None:
+        """When one of the next calls that a queue's workers could take was sent."""
+        tickets, times = self._waitlists.tickets, []
+        self._load_front(queue, _FEW)
+        for ticket in tickets.front(self.rows.get(ready_list(queue), Waitlist).tickets, _FEW):
+            if ticket.row.startswith("h:") and (waitlist := self.rows.get(ticket.row, Waitlist)):
+                ticket = tickets.first(waitlist.tickets)
+            if ticket.row.startswith("l:") and (line := self.rows.get(ticket.row, Line)).count:
+                call = self._lines.calls.first(line.calls)
+                times.append(max(call.at, min(call.due, self.now)))
+        return min([each for each in times if each > 0], default=None)

@@ -2,19 +2,20 @@
 
 A waitlist whose gates are all open has a ticket in its queue's ready list. So whoever frees a place only
 lists a waitlist, however many lines wait there, and which of them goes is decided when a worker has room.
+
+The worker that frees a place could always take it again at once. So where waitlists share a gate, one that a
+worker has come for in vain claims the next place.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 from potatoq.core.flow.records import (
     TIMERS,
     Gate,
     Group,
     Node,
-    Size,
     Terms,
     Ticket,
     Timer,
@@ -23,8 +24,10 @@ from potatoq.core.flow.records import (
     Waitlist,
 )
 from potatoq.core.flow.rows import Lists, Rows
+from potatoq.core.flow.sizes import Sizes
 
 _TICKS = 512  # in a rate's period. A start is rounded up to one, so a gate stays small whatever its rate.
+_CLAIM_LASTS = 0.5  # seconds for which a free place is kept
 
 
 def ready_list(queue: str) -> str:
@@ -43,14 +46,9 @@ class Waitlists:
         self._rows, self._root, self._now = rows, rows.root, now
         self.tickets = Lists(rows, Node[Ticket], 32)
         self.timers = Lists(rows, Node[Timer], 64)
-        self._sizes = rows.root.declared | rows.root.changed
+        self.sizes = Sizes(rows, now)
         self._left: tuple[str, Waitlist] | None = None
-
-    def resize(self, declared: Mapping[str, Size], changed: Mapping[str, Size | None]) -> None:
-        root = self._root
-        root.declared |= declared
-        root.changed = {rule: size for rule, size in {**root.changed, **changed}.items() if size}
-        self._sizes = root.declared | root.changed
+        self._unclaimed: list[str] = []  # gates to review once the line that had claimed them has gone
 
     def set_timer(self, row: str, at: float) -> int:
         number = self._rows.next_number()
@@ -58,15 +56,26 @@ class Waitlists:
         self._root.wakes_at = min(self._root.wakes_at, at)
         return number
 
-    def shut(self, group: Group) -> str | None:
-        """The first of its rules that has no free place."""
-        for index, rule in enumerate(group.rules):
-            gate = self._rows.get(f"g:{rule}|{group.key}", Gate)
-            while gate.starts and gate.starts[0][0] <= self._now:
-                gate.started -= gate.starts.pop(0)[1]
-            if gate.held + gate.started >= (self._sizes.get(rule) or group.sizes[index]).places:
+    def shut(self, group: Group, queue: str, rank: int, first: int = 0) -> str | None:
+        """The first of its rules, from that index, that has no place for a call of this queue and rank."""
+        for index in range(first, len(group.rules)):
+            gate = self._rows.get(f"g:{(rule := group.rules[index])}|{group.key}", Gate)
+            size, taken = self.sizes.of(group, index), gate.held
+            if gate.starts:
+                taken += self._recent_starts(gate, size.period)
+            if gate.claim and gate.claim[1] <= rank and gate.claim[0] != group.waitlist(queue):
+                taken += 1
+            if taken >= size.places and rule not in self._root.retired:
                 return rule
         return None
+
+    def _recent_starts(self, gate: Gate, period: float) -> int:
+        if gate.period not in (period, 0.0):
+            gate.starts = [(until - gate.period + period, count) for until, count in gate.starts]
+        gate.period = period
+        while gate.starts and gate.starts[0][0] <= self._now:
+            gate.started -= gate.starts.pop(0)[1]
+        return gate.started
 
     def hold(self, terms: Terms) -> None:
         for group in terms.groups:
@@ -76,18 +85,18 @@ class Waitlists:
     def free(self, terms: Terms, limits: bool, rates: bool, has_started: bool) -> None:
         """Give up a call's places under limits, rates or both. A start keeps a rate's for its period."""
         for group in terms.groups:
-            for rule, size in zip(group.rules, group.sizes, strict=True):
+            for index, size in enumerate(group.sizes):
                 if rates if size.period else limits:
-                    gate = self._rows.get(key := f"g:{rule}|{group.key}", Gate)
+                    gate = self._rows.get(key := f"g:{group.rules[index]}|{group.key}", Gate)
                     gate.held -= 1
                     if size.period and has_started:
-                        self._count_start(gate, self._sizes.get(rule, size).period)
+                        self._count_start(gate, self.sizes.of(group, index).period)
                     self.review(key, gate)
 
     def _count_start(self, gate: Gate, period: float) -> None:
         tick = period / _TICKS
         until = math.ceil((self._now + period) / tick) * tick
-        gate.started += 1
+        gate.started = self._recent_starts(gate, period) + 1
         if gate.starts and gate.starts[-1][0] >= until:
             gate.starts[-1] = gate.starts[-1][0], gate.starts[-1][1] + 1
         else:
@@ -126,6 +135,7 @@ class Waitlists:
             waitlist.queue, waitlist.group = terms.queue, group
             for rule in group.rules:
                 self._rows.get(f"g:{rule}|{group.key}", Gate).waitlists.append(key)
+                self.sizes.note_use(rule)
         number = self._push(key, waitlist, row, terms.rank, terms.tenant, terms.weight)
         if not (self._left and self._left[1] is waitlist):
             self.offer(key, waitlist)
@@ -135,13 +145,55 @@ class Waitlists:
         """List a waitlist if its gates are open, and it is not listed yet at the rank of its first line."""
         if not (waitlist and (group := waitlist.group)):
             return
-        if rule := self.shut(group):
+        first = self.tickets.first(waitlist.tickets)
+        if rule := self.shut(group, waitlist.queue, first.rank):
             self._watch(gate := f"g:{rule}|{group.key}", self._rows.get(gate, Gate))
-        elif (first := self.tickets.first(waitlist.tickets)).rank < waitlist.rank or not waitlist.ticket:
-            waitlist.ticket, waitlist.rank = (
-                self._list(waitlist.queue, key, first.rank, first.tenant, first.weight),
-                first.rank,
-            )
+            if len(group.rules) == 1 or not self._is_passed_over(waitlist, group, first.rank):
+                return
+        elif waitlist.claims_until == math.inf:
+            waitlist.claims_until = self._now + _CLAIM_LASTS
+            self.set_timer(key, waitlist.claims_until)
+        if first.rank < waitlist.rank or not waitlist.ticket:
+            waitlist.ticket = self._list(waitlist.queue, key, first.rank, first.tenant, first.weight)
+            waitlist.rank = first.rank
+
+    def _is_passed_over(self, waitlist: Waitlist, group: Group, rank: int) -> bool:
+        """Whether each of its gates has been open for others, though never all at once."""
+        if waitlist.claims_until or not self._is_shared(group):
+            return False
+        for index, rule in enumerate(group.rules):
+            waitlist.opened |= (self.shut(group, waitlist.queue, rank, index) != rule) << index
+        if has_all := waitlist.opened == (1 << len(group.rules)) - 1:
+            waitlist.opened = 0
+        return has_all
+
+    def _gates(self, group: Group) -> dict[str, Gate]:
+        return {key: self._rows.get(key, Gate) for rule in group.rules if (key := f"g:{rule}|{group.key}")}
+
+    def _is_shared(self, group: Group) -> bool:
+        return any(len(gate.waitlists) > 1 for gate in self._gates(group).values())
+
+    def _claim(self, key: str, waitlist: Waitlist, group: Group) -> None:
+        """All of its gates or none, so that no two waitlists wait for each other."""
+        gates, claim = self._gates(group).values(), (key, waitlist.rank)
+        if all(not each.claim or each.claim[0] == key or each.claim[1] > claim[1] for each in gates):
+            waitlist.claims_until = math.inf
+            for gate in gates:
+                gate.claim = claim
+
+    def _drop_claims(self, key: str, waitlist: Waitlist, group: Group) -> None:
+        waitlist.claims_until = 0.0
+        for name, gate in self._gates(group).items():
+            if gate.claim and gate.claim[0] == key:
+                gate.claim = None
+                self._unclaimed.append(name)
+
+    def end_claims(self, key: str) -> None:
+        """No worker has come for the places that were kept."""
+        waitlist = self._rows.get(key, Waitlist)
+        if waitlist.group and 0 < waitlist.claims_until <= self._now:
+            self._drop_claims(key, waitlist, waitlist.group)
+            self.offer_again()
 
     def next_line(self, queue: str) -> Ticket | None:
         """Use one ticket of a queue's ready list, and return the line's ticket that it leads to, if any."""
@@ -155,12 +207,18 @@ class Waitlists:
         if waitlist.ticket != ticket.number or not (group := waitlist.group):
             return None
         waitlist.ticket = 0
-        found = None if self.shut(group) else self._pop(key, waitlist)
-        if not waitlist:
-            for rule in group.rules:
-                (gate := self._rows.get(name := f"g:{rule}|{group.key}", Gate)).waitlists.remove(key)
-                self._watch(name, gate)
         self._left = key, waitlist
+        if self.shut(group, queue, waitlist.rank):
+            if self._is_shared(group):
+                self._claim(key, waitlist, group)
+            return None
+        if waitlist.claims_until:
+            self._drop_claims(key, waitlist, group)
+        found, waitlist.opened = self._pop(key, waitlist), 0
+        if not waitlist:
+            for name, gate in self._gates(group).items():
+                gate.waitlists.remove(key)
+                self._watch(name, gate)
         return found
 
     def offer_again(self) -> None:
@@ -168,6 +226,8 @@ class Waitlists:
         if self._left:
             self.offer(*self._left)
             self._left = None
+        while self._unclaimed:
+            self.review(key := self._unclaimed.pop(), self._rows.get(key, Gate))
 
     def _list(self, queue: str, row: str, rank: int, tenant: str, weight: float) -> int:
         waitlist = self._rows.get(key := ready_list(queue), Waitlist)

@@ -135,7 +135,7 @@ class AsyncioPool(LocalPool):
             outcome = await job.runner.tracer.run_async(
                 job.request, functools.partial(self._await, job), step
             )
-            return await step(executor.ends_quickly(outcome), executor.after, job, assignment, outcome)
+            return await step(executor.ends_quickly(job, outcome), executor.after, job, assignment, outcome)
         except GeneratorExit:  # the loop has closed with the task cut off
             raise
         except BaseException as error:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 from typing import Any
 
 from potatoq.core.errors import StorageError
-from potatoq.core.flow.deliveries import FIRST_SEQ, MoveIn
-from potatoq.core.flow.policy import Policy
-from potatoq.core.flow.posting import message_key, rank_of
+from potatoq.core.flow.deliveries import FIRST_SEQ
 from potatoq.core.run.accounts import Accounts
 from potatoq.core.run.calls import Call, is_periodic, with_headers
 from potatoq.core.run.context import WorkerContext
+from potatoq.core.run.filing import Filing, no_rules
 from potatoq.core.run.peers import Peers
 from potatoq.core.run.rate_limits import RateLimits
 from potatoq.core.run.request import Context
@@ -24,12 +22,8 @@ from potatoq.core.wire.head import plain_head
 from potatoq.core.wire.serializers import Decoder
 from potatoq.core.wire.task import (
     REVOKED_HEADER,
-    SENT_HEADER,
-    TAKEN_HEADER,
     UNKNOWN_HEADER,
     instant,
-    read_task,
-    time_in,
 )
 
 logger = logging.getLogger("celery.worker.consumer")
@@ -48,10 +42,12 @@ class Admission:
         self._decoder = Decoder(context.app.settings.accept_content)
         # The tasks with no rate limit, and whether they are `acks_late`.
         self._unlimited: dict[str, bool] = {}
+        self._digests: dict[str, str] = {}  # of the rules of the tasks whose calls have been granted
+        self._filing = Filing(self._decoder, context.app.broker.traits)
         self._clock_offset, self._clock_read_at = 0.0, -_CLOCK_TRUSTED_FOR
 
     def changed(self) -> None:
-        self._unlimited = {}
+        self._unlimited, self._digests = {}, {}
 
     def admit(self, delivery: Delivery) -> Call | Requeue | None:
         """A call to start, or how the message is to wait, or None if it is not to run.
@@ -59,15 +55,11 @@ class Admission:
         One that cannot be read is a call too, since its executor records that. Raises StorageError.
         """
         head = plain_head(delivery.payload)
-        if head and (acks_late := self._unlimited.get(head.task)) is not None:
+        if head and delivery.seq >= FIRST_SEQ:
+            if self._digests.get(head.task) == delivery.receipt.digest and not delivery.receipt.discard:
+                return Call(delivery, head.id, head.task, False, head)
+        elif head and (acks_late := self._unlimited.get(head.task)) is not None:
             return Call(delivery, head.id, head.task, acks_late, head)
-        if (
-            delivery.seq >= FIRST_SEQ
-            and head
-            and head.task in self._app.tasks
-            and not delivery.receipt.discard
-        ):
-            return Call(delivery, head.id, head.task, False, head)
         call = Call(delivery)
         try:
             return self._examine(call, unpack(delivery.payload))
@@ -98,9 +90,9 @@ class Admission:
             self._rate_limits.passed_over(call.name)
             return call
         if is_granted:
-            return call if self._may_run(call) else None
+            return self._admit_granted(call, message)
         if policy := self._app.tasks[call.name]._policy:
-            return self._move_in(call, message, policy)
+            return self._filing.move_in(call.delivery, message, policy)
         if headers.get("eta") and (due := instant(headers["eta"])) > now:
             self._accounts.received(call)
             return Requeue(call.delivery, due=due)
@@ -127,23 +119,13 @@ class Admission:
             logger.info("Skipping %r[%r]: %s", call.name, call.id, reason)
         return not reason
 
-    def _move_in(self, call: Call, message: Message, policy: Policy) -> MoveIn:
-        """Its sender did not know the task's rules. A call whose keys cannot be read still keeps to them."""
-        headers, args, kwargs, embed = read_task(message, self._decoder)
-        queue, properties = lines.queue_of(call.delivery.queue), message.properties
-        rank = rank_of(properties.get("priority"), self._app.broker.traits)
-        try:
-            entry = policy.call(headers, (args, kwargs), embed, queue, rank)
-        except Exception as error:
-            logger.error("Cannot find the flow keys of %r[%r]: %r", call.name, call.id, error)
-            entry = policy.call(headers, None, embed, queue, rank)
-        sent = headers.get(SENT_HEADER)
-        entry.at = time_in(headers, SENT_HEADER) or time_in(headers, TAKEN_HEADER)
-        entry.message, entry.size = message_key(), len(call.delivery.payload)
-        tag = None if self._app.broker.traits.name == "amqp" else properties.get("delivery_tag")
-        identity = repr((queue, call.id, headers.get("retries"), headers.get("eta"), sent, tag))
-        name = hashlib.blake2b(identity.encode() + message.body, digest_size=16).hexdigest()
-        return MoveIn(call.delivery, call=entry, name=name)
+    def _admit_granted(self, call: Call, message: Message) -> Call | Requeue | None:
+        """The rules that count are this worker's, which a deploy may have changed since the call was sent."""
+        policy = self._app.tasks[call.name]._policy or no_rules(call.name)
+        self._digests[call.name] = policy.digest
+        if call.delivery.receipt.digest not in (policy.digest, ""):
+            return self._filing.refile(call.delivery, message, policy)
+        return call if self._may_run(call) else None
 
     def check(self, call: Call) -> None:
         """Mark a call that has expired or is revoked."""

@@ -34,6 +34,7 @@ class Call(msgspec.Struct, gc=False, eq=False):
     discard: str | None = None  # why it is to be recorded as revoked, and not run
     arrived_at: float = 0.0
     started_at: float = 0.0
+    runtime: float = 0.0
     number: int = 0  # rises with each call that is given to the pool
 
 
@@ -61,6 +62,7 @@ class Again(msgspec.Struct, tag=True):
 
     headers: dict[str, object] = {}
     redelivered: bool = True
+    due: float | None = None
 
 
 class Dead(msgspec.Struct, tag=True):
@@ -96,7 +98,8 @@ def add_fate(settlement: Settlement, call: Call, fate: Again | Dead | None) -> N
     if fate is None:
         settlement.done.append(delivery)
     elif isinstance(fate, Again):
-        settlement.requeued.append(Requeue(delivery, with_headers(delivery, fate.headers, fate.redelivered)))
+        payload = with_headers(delivery, fate.headers, fate.redelivered)
+        settlement.requeued.append(Requeue(delivery, payload, fate.due))
     else:
         task_id, name, reason = (_storable(each) for each in (call.id, call.name, fate.reason))
         queue = lines.queue_of(delivery.queue)

@@ -209,6 +209,7 @@ class Dispatcher:
             now, seconds, disowned_below = self._clock(), 0.0, self._board.disowned_below
             for number, report in reports:
                 call = self._given[number]
+                call.runtime = report.runtime
                 seconds += now - call.started_at if call.started_at else report.runtime + _SLOT_OVERHEAD
                 if number < disowned_below:
                     self._drop(call)

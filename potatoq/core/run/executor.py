@@ -10,8 +10,8 @@ from collections.abc import Callable
 from potatoq.core import signals, states
 from potatoq.core.control import events
 from potatoq.core.current import current_job
-from potatoq.core.errors import NotRegistered, WorkerShutdown, WorkerTerminate
-from potatoq.core.run import failures, history
+from potatoq.core.errors import MessageError, NotRegistered, WorkerShutdown, WorkerTerminate
+from potatoq.core.run import failures, history, merged
 from potatoq.core.run.calls import Assignment, Dead, Death, Lost, Report, Unrecorded, unread_request
 from potatoq.core.run.context import Disowned, WorkerContext
 from potatoq.core.run.interrupts import HardLimit, Terminate
@@ -23,7 +23,7 @@ from potatoq.core.support import forks
 from potatoq.core.support.signal import Signal
 from potatoq.core.support.text import printable
 from potatoq.core.wire.envelope import Message, unpack
-from potatoq.core.wire.task import COPY_HEADER, FOLLOWS_HEADER, instant
+from potatoq.core.wire.task import BATCH_HEADER, COPY_HEADER, FOLLOWS_HEADER, instant
 
 logger = logging.getLogger("celery.worker.strategy")
 _consumer_logger = logging.getLogger("celery.worker.consumer")
@@ -52,6 +52,8 @@ class Executor:
             job.hard_limit = float(request.time_limit or job.runner.hard_limit)
             if request.eta or request.expires:
                 _check_times(request)
+            if BATCH_HEADER in vars(request) and not ((policy := job.runner.task._policy) and policy.batch):
+                raise MessageError(f"it is a batch, and {request.task!r} no longer has the rule Batch")
         except Exception as error:
             return self._refuse(message, request or unread_request(assignment.payload), error)
         job.started_at = self._clock()
@@ -86,7 +88,7 @@ class Executor:
             logger.info("Skipping %r[%r]: %s", request.task, request.id, reason)
             return Report()
         if FOLLOWS_HEADER in vars(request):
-            return failures.followed(job, request.get(FOLLOWS_HEADER))
+            return merged.follow(job, request.get(FOLLOWS_HEADER))
         if job.runner.has_request_hooks:
             job.celery_request().worker_pid = os.getpid()
             failures.call_hook(job.celery_request().on_accepted, os.getpid(), time.monotonic())
@@ -105,6 +107,8 @@ class Executor:
 
     def after(self, job: Job, assignment: Assignment, outcome: Outcome) -> Report:
         report = Report(outcome.state, outcome.runtime, outcome.unstored)
+        if merged.must_share(job, outcome):
+            merged.share(job, outcome)
         if outcome.state != states.SUCCESS:
             if outcome.state == states.REVOKED:
                 return failures.revoked(job, "cancelled")
@@ -113,7 +117,7 @@ class Executor:
         else:
             if job.request.chain or job.request.chord:
                 report.details = history.details_of_success(job.request)
-            if not self.ends_quickly(outcome):
+            if outcome.unstored and len(outcome.unstored) >= _LARGE_RESULT:
                 store_result(job, report)
         if job.request.batch and not report.fate:
             report.members = history.tries_in_batch(job.request, report)
@@ -123,8 +127,10 @@ class Executor:
             _call_request_hooks(job, outcome)
         return report
 
-    def ends_quickly(self, outcome: Outcome) -> bool:
+    def ends_quickly(self, job: Job, outcome: Outcome) -> bool:
         """Whether `after` would wait for no server."""
+        if merged.must_share(job, outcome):
+            return False
         if outcome.unstored is None:
             return outcome.state != states.REVOKED
         return len(outcome.unstored) < _LARGE_RESULT

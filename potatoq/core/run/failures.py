@@ -59,20 +59,6 @@ def revoked(job: Job, reason: str, signum: int | None = None) -> Report:
     return _report(request, states.REVOKED, reason, events.revoked(terminated, signum, expired))
 
 
-def followed(job: Job, leader: str) -> Report:
-    """Give a call the outcome of the one that a flow rule merged it with."""
-    request, tracer = job.request, job.runner.tracer
-    meta = job.persist(job.runner.task.backend.get_task_meta, leader, cache=False)
-    if meta["status"] == states.SUCCESS:
-        tracer.adopt_success(request, meta["result"])
-    elif meta["status"] == states.FAILURE:
-        tracer.adopt_failure(request, meta["result"], meta.get("traceback"))
-    else:
-        return revoked(job, f"merged with {leader}, which has no result")
-    logger.info("Task %s got the outcome of %.200r.", _label(request), leader)
-    return _report(request, meta["status"], meta["result"], None)
-
-
 def timed_out(job: Job, limit: float) -> Report:
     task, error = job.runner.task, exceptions.TimeLimitExceeded(limit := as_given(limit))
     logger.error("Hard time limit (%ss) exceeded for %s", limit, _label(job.request))

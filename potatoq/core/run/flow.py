@@ -1,4 +1,4 @@
-"""Begins a holder's use of flow control once it is needed. Until then that costs a read each half minute."""
+"""Begins a holder's use of flow control once it is needed. Until then that costs a read every 5 seconds."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from potatoq.core.run.context import WorkerContext
 from potatoq.core.run.revocations import Revocations
 from potatoq.core.storage.ports.queues import Consumer, Holder
 
-_ASK_EVERY = 30.0
+_ASK_EVERY = 5.0
 
 
 class FlowStarter:

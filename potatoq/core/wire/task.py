@@ -27,6 +27,10 @@ TURN_HEADER = "potatoq_turn"
 COPY_HEADER = "potatoq_copy"
 # On a call that was merged with another by a flow rule: the id of that one, whose outcome it gets.
 FOLLOWS_HEADER = "potatoq_follows"
+# On a call that others were merged with.
+FOLLOWED_HEADER = "potatoq_followed"
+# On a call that was merged with another: how often it has found that one's outcome missing.
+WAITS_HEADER = "potatoq_waits"
 # On a batch, and passed on to its retries: the terms under which it waits.
 BATCH_HEADER = "potatoq_batch"
 # On a batch: the ids of its calls that were revoked after it was made up.
@@ -47,7 +51,8 @@ STANDARD_HEADERS = frozenset(
         *("lang", "task", "id", "shadow", "eta", "expires", "group", "group_index", "retries", "timelimit"),
         *("root_id", "parent_id", "argsrepr", "kwargsrepr", "origin", "ignore_result", "stamped_headers"),
         *("stamps", "replaced_task_nesting", "compression", "redelivered", DEATHS_HEADER, TURN_HEADER),
-        *(SENT_HEADER, TAKEN_HEADER, COPY_HEADER, UNKNOWN_HEADER, FOLLOWS_HEADER),
+        *(SENT_HEADER, TAKEN_HEADER, COPY_HEADER, UNKNOWN_HEADER),
+        *(FOLLOWS_HEADER, FOLLOWED_HEADER, WAITS_HEADER),
     }
 )
 _PROTOCOL_1_FIELDS = ("task", "id", "group", "group_index", "retries", "eta", "expires", "timelimit")

@@ -310,7 +310,8 @@ class World:
     def note_stored(self, worker, meta):
         is_lost = meta["status"] == "FAILURE" and meta["result"]["exc_type"] == "WorkerLostError"
         state = "LOST" if is_lost else meta["status"]
-        self.tasks[meta["task_id"]].stored.append((self.kernel.now, worker, state))
+        if not meta["task_id"].startswith("merged-"):  # a copy for the calls that follow it
+            self.tasks[meta["task_id"]].stored.append((self.kernel.now, worker, state))
 
     def note_errback(self, worker, task_id):
         self.tasks[task_id].errbacks.append((self.kernel.now, worker))

@@ -52,10 +52,10 @@ class SQLFlowStore(ABC):
         return now, root or None, bool(has_mail)
 
     def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]:
-        page = {"after": prefix, "before": prefix[:-1] + chr(ord(prefix[-1]) + 1), "limit": BATCH}
+        page = {"first": prefix, "before": prefix[:-1] + chr(ord(prefix[-1]) + 1), "limit": BATCH}
         while rows := self.database.run(SQL["flow_scan"], page):
             yield from rows
-            page["after"] = rows[-1][0]
+            page["first"] = rows[-1][0] + "\x01"  # the least that can come after it
 
     def watch(self, notified: Callable[[], None]) -> Callable[[], None]:
         return watch(lambda: _Notifications(self.database.listen(self.topic)), notified)

@@ -10,7 +10,7 @@ UNION ALL
 SELECT * FROM (SELECT 2, id, at, content FROM potatoq.flow_mail WHERE NOT is_urgent ORDER BY id LIMIT :limit) usual
 
 -- name: flow_scan
-SELECT key, value FROM potatoq.flow_rows WHERE key > :after AND key < :before ORDER BY key LIMIT :limit
+SELECT key, value FROM potatoq.flow_rows WHERE key >= :first AND key < :before ORDER BY key LIMIT :limit
 
 -- name: flow_release
 DELETE FROM potatoq.flow_claims WHERE task_id IN (SELECT value FROM potatoq.each(:ids))
