@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import threading
 import time
 from array import array
@@ -11,6 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from potatoq.core.control.revoking import CANCEL_PREFIX, LOST_PREFIX, PAUSES_CHANGED, stamp_keys
+from potatoq.core.support.memory import release_memory
 
 if TYPE_CHECKING:
     from potatoq.core.run.cancellations import Cancellations
@@ -24,12 +24,6 @@ WHOLE_HOLDER = 0  # in place of a seq
 def fence_key(holder_id: str, seq: int) -> str:
     """The key that recovery revokes to take a message from a holder that may only be frozen."""
     return f"{LOST_PREFIX}{holder_id}:{seq}"
-
-
-def _release_memory() -> None:
-    """Hand freed memory back to the system, which glibc does only when told to."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 class Revocations:
@@ -49,7 +43,7 @@ class Revocations:
     def refresh(self) -> None:
         self._read()
         if len(self._sorted) > _MOST_RECENT:  # reading that many takes several times their memory
-            _release_memory()
+            release_memory()
 
     def _read(self) -> None:
         with self._lock:

@@ -12,7 +12,7 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -25,6 +25,7 @@ from potatoq.core.storage.amqp.connection.channel import MAX_PREFETCH, Channel
 from potatoq.core.storage.amqp.connection.codec import TRANSIENT, Arrival, Publication, encode_properties
 from potatoq.core.storage.amqp.connection.link import Link
 from potatoq.core.storage.amqp.connection.server import Server
+from potatoq.core.support.properties import cached_property
 from potatoq.core.wire.envelope import Message
 
 MAX_AMENDMENTS = 12
@@ -44,7 +45,17 @@ class Update(msgspec.Struct, array_like=True):
     kind: Literal["token", "amendment", "post"]
     serial: int
     written_at: float
-    items: Items
+    encoded_items: msgspec.Raw  # until they are needed, since as objects they take many times the memory
+
+    def items(self) -> Items:
+        try:
+            return msgspec.msgpack.decode(self.encoded_items, type=Items)
+        except (ValueError, RecursionError):  # potatoq did not write it
+            return {}
+
+
+def _encode(items: Mapping[str, Item | None]) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.msgpack.encode(items))
 
 
 def _paginate(items: Items) -> list[Items]:
@@ -67,8 +78,9 @@ class LockedMap:
 
     def __init__(self, queue: str, channel: Channel, clock: Clock) -> None:
         self.channel = channel
+        self.size = 0  # in bytes, as it was read
         self._queue = queue
-        self._items: dict[str, Item] = {}
+        self._updates: list[Update] = []  # those that count, in the order in which they apply
         self._changed: Items = {}
         self._serial = 0
         self._kept: list[int] = []
@@ -102,22 +114,23 @@ class LockedMap:
         barrier = os.urandom(16).hex().encode()
         self._send_marker(barrier)
         updates: list[Update] = []
-        size = 0
         while True:
             self.channel.expect(lambda: inbox)
             arrivals, inbox[:] = inbox[:], []
             for arrival in arrivals:
                 if update := stored.read(self._queue, arrival.body, Update):
                     updates.append(update)
-                    size += len(arrival.body)
+                    self.size += len(arrival.body)
                 (self._kept if update else self._spent).append(arrival.tag)
             if any(arrival.body == barrier for arrival in arrivals):
                 # A large map takes many updates, even when it has just been renewed.
-                self._renew |= len(updates) > MAX_AMENDMENTS + 2 * size // stored.MAX_BYTES
-                return self._fold(updates)
+                self._renew |= len(updates) > MAX_AMENDMENTS + 2 * self.size // stored.MAX_BYTES
+                return self._arrange(updates)
             if len(self._kept) + len(self._spent) >= MAX_PREFETCH:  # nothing more comes until some go
-                self._fold(updates)
-                updates = [self._write_token(self._written_at)]
+                self._arrange(updates)
+                self._write_token(self._written_at)
+                updates = [Update("token", self._serial, self._written_at, _encode(self._items))]
+                del self._items  # more is to come
                 self.channel.commit()
 
     def _take_lock(self, inbox: list[Arrival]) -> None:
@@ -136,21 +149,40 @@ class LockedMap:
         self.channel.publish(Publication("", self._queue, TRANSIENT, body))
         self.channel.commit()
 
-    def _fold(self, updates: list[Update]) -> None:
-        """Build the map. Old updates that the server brought back after a crash are told by their serials."""
+    def _arrange(self, updates: list[Update]) -> None:
+        """Old updates that the server brought back after a crash are told by their serials."""
         tokens = [update for update in updates if update.kind == "token"]
-        token = max(tokens, key=lambda update: update.serial, default=Update("token", 0, 0.0, {}))
+        token = max(tokens, key=lambda update: update.serial, default=Update("token", 0, 0.0, _encode({})))
         newer = sorted(
             (update for update in updates if update.serial > token.serial), key=lambda update: update.serial
         )
         posts = [update for update in updates if update.kind == "post"]
-        items = dict(token.items)
-        for update in newer + posts:
-            items.update(update.items)
-        self._items = {key: item for key, item in items.items() if item}
+        self._updates = [token, *newer, *posts]
         self._serial = (newer[-1] if newer else token).serial
         self._written_at = token.written_at
         self._renew |= bool(posts) or len(tokens) != 1
+
+    @cached_property
+    def _items(self) -> dict[str, Item]:
+        items: Items = {}
+        for update in self._updates:
+            items.update(update.items())
+        return {key: item for key, item in items.items() if item}
+
+    def select(self, is_wanted: Callable[[str, Any], bool]) -> dict[str, Any]:
+        """Some of the values that the map had when it was locked. The rest are never all in memory."""
+        found = {}
+        for update in self._updates:
+            for key, item in update.items().items():
+                if item and is_wanted(key, item[0]) and (item[1] is None or item[1] > self.now):
+                    found[key] = item[0]
+                elif key in found:
+                    del found[key]
+        return found
+
+    def discard(self) -> None:
+        """Free the memory of a map that is no longer locked."""
+        self._updates, self._items, self._keys_under = [], {}, {}
 
     def get(self, key: str, default: Any = None) -> Any:
         value, until = self._items.get(key) or (default, None)
@@ -206,9 +238,10 @@ class LockedMap:
     def _amend(self, pages: Iterable[Items], now: float) -> None:
         for page in pages:
             self._serial += 1
-            self.channel.publish(stored.write(self._queue, Update("amendment", self._serial, now, page)))
+            update = Update("amendment", self._serial, now, _encode(page))
+            self.channel.publish(stored.write(self._queue, update))
 
-    def _write_token(self, now: float) -> Update:
+    def _write_token(self, now: float) -> None:
         """Write the whole map anew.
 
         What does not fit in the token goes ahead of it as amendments, since a crash may keep only the start.
@@ -219,11 +252,10 @@ class LockedMap:
             self._amend(_paginate(self._changed), now)
         serial = self._serial = self._serial + 1
         self._amend(rest, now)
-        self.channel.publish(stored.write(self._queue, Update("token", serial, now, first)))
+        self.channel.publish(stored.write(self._queue, Update("token", serial, now, _encode(first))))
         self.channel.ack(self._kept + self._spent)
         self._kept, self._spent, self._changed = [], [], {}
         self._renew, self._written_at = False, now
-        return Update("token", self._serial, now, live)
 
     def stage(self) -> None:
         """Add the changes to the channel's transaction, for a caller that commits it itself."""
@@ -332,5 +364,5 @@ class SharedMap:
         encoded = encode_properties(Message(b"", None, None, {}, properties))
         declare_shared(link, self._queue, _ARGUMENTS)
         channel = link.confirming
-        channel.publish(stored.write(self._queue, Update("post", 0, now, items), encoded))
+        channel.publish(stored.write(self._queue, Update("post", 0, now, _encode(items)), encoded))
         channel.sync()
