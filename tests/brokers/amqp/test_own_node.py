@@ -8,13 +8,14 @@ import time
 
 import pytest
 
-from potatoq.core.storage.amqp.broker import moving
+from potatoq.core.storage import lines
+from potatoq.core.storage.amqp.broker import moving, registry
 from potatoq.core.storage.amqp.broker.held import HeldLog
 from potatoq.core.storage.amqp.connection.channel import Channel
 from potatoq.core.storage.ports.queues import QueueSpec, Requeue, Settlement
 from potatoq.core.storage.ports.schedules import Change
 from potatoq.exceptions import StorageError, StorageRefused
-from tests.support.brokers import Bench, leftovers, outgoing, settle, take, values
+from tests.support.brokers import Bench, leftovers, letter_for, outgoing, settle, take, values
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.timeout(300), pytest.mark.xdist_group("rabbit_node")]
@@ -168,6 +169,55 @@ def test_a_held_log_is_read_whole_from_the_first_moment_after_a_crash(rabbit_nod
         restart.join()
         assert len(log.held) == 5 * crashes
         wait_until(lambda: succeeds(settle, consumer))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("question", ["counted", "listed", "parked", "unparked", "lines"])
+def test_nothing_is_overlooked_just_after_a_crash(rabbit_node, bench, broker, monkeypatch, question):
+    """Queues come back in no fixed order, so there are several lines, and tasks at several levels."""
+    queue = QueueSpec("quorum", arguments=(("x-queue-type", "quorum"),))
+    waits = [100 * 2**level for level in range(6)]
+    names = [lines.name_of(f"task{wait}", queue.name) for wait in waits]
+    ask = {
+        "counted": broker.dead_letters.count,
+        "listed": lambda: len(broker.dead_letters.page(0, 10)),
+        "parked": lambda: broker.queues.depth(queue.name).parked,
+        "unparked": broker.queues.unpark,
+        "lines": lambda: sum(map(lines.is_line, broker.queues.names())),
+    }[question]
+
+    def first_answer():
+        while True:
+            with contextlib.suppress(StorageError):
+                return ask()
+            time.sleep(0.005)
+
+    def use_lines():
+        with broker.server.borrow(fenced=True) as link:
+            broker.mover.declare_levels(link, {"potatoq.wait.17"})
+            for name in names:
+                broker.mover.use_line(link, name, [queue])
+                broker.registry.use_line(link, name)
+
+    settle(consumer := bench.consumer(queues=[queue]))
+    use_lines()
+    time.sleep(6)  # RabbitMQ 3 cannot recover a quorum queue that it made just before a crash
+    broker.queues.send([outgoing(number, queue) for number in range(3 * len(waits))])
+    taken = take(consumer, 3 * len(waits))
+    settle(
+        consumer,
+        requeued=[Requeue(taken.pop(), to=name) for name in names]
+        + [Requeue(taken.pop(), due=broker.now() + wait) for wait in waits],
+        dead=[(each, letter_for(each)) for each in taken],
+    )
+    monkeypatch.setattr(registry, "KEEP_LINES", 0.001)
+    use_lines()
+    rabbit_node.kill()
+    (restart := threading.Thread(target=rabbit_node.start)).start()
+    answer = first_answer()
+    restart.join()
+    time.sleep(2)  # deleting a level while it starts can end dead-lettering on the whole node
+    assert answer == len(waits)
 
 
 def test_a_crash_under_load_loses_nothing_that_was_confirmed(rabbit_node, amqp_url):

@@ -1,23 +1,42 @@
-"""Looking at everything in a queue. What is not acknowledged goes back to its place afterwards."""
+"""Looking at everything in a queue. What is not acknowledged goes back to its place afterwards.
+
+Just after a crash or an election, a quorum queue counts only the part of its log that it has applied. A crash
+ends the connection, so most counts wait for the rest only once on each. An election on another node does not,
+so a caller that must miss nothing asks for an `exact` count, which waits each time.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from potatoq.core.storage.amqp.broker.locks import tries
 from potatoq.core.storage.amqp.connection.channel import MAX_PREFETCH, Channel
 from potatoq.core.storage.amqp.connection.codec import Arrival
 from potatoq.core.storage.amqp.connection.link import Link
+from potatoq.core.storage.amqp.connection.server import survey
 
 # A quorum queue answers nothing while it hands out, or takes back, a great many messages.
 SECONDS_PER_MESSAGE = 0.001
 
 
-def count(link: Link, queue: str) -> int:
+def count(link: Link, queue: str, exact: bool = False) -> int:
     """How many messages the queue has. It waits for other readers, since what they hold is not counted."""
+    ready = _count_when_free(link, queue)  # first, since a subscription makes another reader start again
+    return _count_when_free(link, queue) if _catch_up(link, [queue], exact) else ready
+
+
+def occupied(link: Link, queues: list[str], exact: bool = False) -> dict[str, int]:
+    """Those of the queues that may have messages, in order and with rough counts. It waits for no reader."""
+    found = survey(link, queues)
+    if _catch_up(link, empty := [name for name, census in found.items() if not any(census)], exact):
+        found |= survey(link, empty)
+    return {name: census.ready for name, census in found.items() if any(census)}
+
+
+def _count_when_free(link: Link, queue: str) -> int:
     attempts = tries(link, queue)
     next(attempts)
     while (census := link.confirming.census(queue)[queue]).consumers:
@@ -25,15 +44,21 @@ def count(link: Link, queue: str) -> int:
     return census.ready
 
 
-def catch_up(link: Link, queue: str) -> None:
-    """Wait until the queue's count includes every message that it has confirmed.
+def _catch_up(link: Link, queues: Iterable[str], exact: bool) -> bool:
+    """Wait until the queues have applied their logs, and return whether any had to be asked.
 
-    Just after a crash or an election, a quorum queue counts only the part of its log that it has applied. A
-    subscription goes through that log, and so is answered only once the rest has been applied too.
+    A subscription goes through the log, and so is answered only once all before it has been applied.
     """
+    if not (behind := [name for name in queues if exact or name not in link.caught_up]):
+        return False
     with link.channel() as channel:
-        channel.consume(queue, [], 1)
+        inbox: list[Arrival] = []
+        for name in behind:
+            channel.consume(name, inbox, 1)
         channel.sync()
+    if not exact:  # which would leave the name of every holder's log here
+        link.caught_up.update(behind)
+    return True
 
 
 @contextlib.contextmanager
@@ -46,7 +71,7 @@ def browse(
     """
     timeout = link.timeout
     for _ in tries(link, queue):
-        total = min(count(link, queue), most or sys.maxsize)
+        total = min(count(link, queue, exact=most is None), most or sys.maxsize)
         link.timeout += total * SECONDS_PER_MESSAGE
         try:
             with link.channel().with_transactions() as channel:

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 import msgspec
 
 from potatoq.core.storage.amqp.broker import stored
-from potatoq.core.storage.amqp.broker.browse import browse, catch_up
+from potatoq.core.storage.amqp.broker.browse import browse
 from potatoq.core.storage.amqp.broker.topology import CLASSIC, QUORUM
 from potatoq.core.storage.amqp.connection.channel import Channel
 from potatoq.core.storage.amqp.connection.codec import TRANSIENT, Publication
@@ -74,7 +74,6 @@ class HeldLog:
     def load(self, link: Link) -> None:
         """Read the log back. Each new connection must do this before it writes."""
         self._boot = boot_id(link)
-        catch_up(link, self.queue)
         for _ in range(3):  # a live holder may remove entries while they are being read
             with browse(link, self.queue) as (_, arrivals):
                 found = [part for each in arrivals if (part := stored.read(self.queue, each.body, Part))]

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from potatoq.core.storage.amqp.broker.browse import browse
+from potatoq.core.storage.amqp.broker.browse import browse, occupied
 from potatoq.core.storage.amqp.broker.consumer import AMQPConsumer
 from potatoq.core.storage.amqp.broker.dead_letters import send_or_bury
 from potatoq.core.storage.amqp.broker.delays import DELAY_QUEUES, due_of, payload_of, requeue_publication
@@ -133,14 +133,13 @@ class AMQPQueues(Queues):
                 count += len(arrivals)
         return count
 
-    def _levels(self, link: Link) -> dict[str, int]:
+    def _levels(self, link: Link, exact: bool = False) -> dict[str, int]:
         """The sizes of the delay queues that have messages, longest delay first, as messages move."""
         listed = set(self._broker.registry.read(link).queues)
-        censuses = survey(link, [name for name in reversed(DELAY_QUEUES) if name in listed])
-        return {name: census.ready for name, census in censuses.items() if any(census)}
+        return occupied(link, [name for name in reversed(DELAY_QUEUES) if name in listed], exact)
 
     def _read(self, link: Link, most: int | None = None) -> Iterator[tuple[Channel, list[Arrival]]]:
         self._counted, self._recount_at = None, 0.0
-        for name in self._levels(link):
+        for name in self._levels(link, exact=most is None):
             with browse(link, name, expiring=True, most=most) as found:
                 yield found

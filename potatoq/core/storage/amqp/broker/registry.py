@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from potatoq.core.storage.amqp.broker.browse import count
 from potatoq.core.storage.amqp.broker.clock import Clock
 from potatoq.core.storage.amqp.broker.shared_map import SharedMap
 from potatoq.core.storage.amqp.connection.errors import Refusal
@@ -31,6 +32,11 @@ class Listing(NamedTuple):
     leases: dict[str, Registration]  # by holder id
     journals: dict[str, str]  # the names of their queues, by holder id
     queues: list[str]
+
+
+def _is_empty(link: Link, line: str) -> bool:
+    census = probe(link, line)
+    return census is None or not (any(census) or count(link, line, exact=True))
 
 
 class AMQPRegistry:
@@ -84,11 +90,7 @@ class AMQPRegistry:
                 leases[holder_id] = Registration(Holder(holder_id, worker, info), left)
             listing = Listing(leases, shared.under("journal:"), sorted(shared.under("queue:")))
             for line in listing.queues:
-                if (
-                    line.startswith(LINE_PREFIX)
-                    and not shared.get(f"line:{line}")
-                    and not any(probe(link, line) or ())
-                ):
+                if line.startswith(LINE_PREFIX) and not shared.get(f"line:{line}") and _is_empty(link, line):
                     link.confirming.delete_queue(line)
                     link.confirming.sync()
                     shared.drop(f"queue:{line}")

@@ -48,6 +48,7 @@ class Link:
         self.written_at = self.heard_at = self.used_at = time.monotonic()
         self.channels: dict[int, Channel] = {}
         self.declared: set[object] = set()  # for callers, so that they declare a thing once
+        self.caught_up: set[str] = set()  # the queues whose counts it has seen to be up to date
         self._socket = sock
         self._unread = b""
         self.blocked = ""  # why the server has stopped reading
