@@ -330,3 +330,91 @@ def test_a_failover_that_undoes_a_settlement_leaves_no_key_locked(rig):
     rig.store.rows = replica
     rig.now += 10
     assert worker.drain() == "a1 a2"
+
+
+def test_queues_that_share_a_limit_take_turns(rig):
+    task, busy, other = rig.task(Limit(1, name="db")), rig.worker(), rig.worker("other")
+    rig.send_all(task, "a1 a2 a3 a4 a5")
+    rig.send_all(task, "x1 x2", queue="other")
+    assert (busy.take(), other.take()) == ("a1", "")
+    assert (busy.finish(), other.take()) == ("a2", "")
+    assert (busy.finish(), other.take()) == ("", "x1")
+    assert (other.finish(room=0), busy.take(), other.take()) == ("", "a3", "")
+
+    assert busy.finish() == ""  # for a moment only, since the other has no room
+    rig.now += 0.5
+    assert busy.drain() == "a4 a5"
+
+
+def test_a_claim_on_a_shared_limit_does_not_hold_up_a_higher_priority(rig):
+    task, busy, other = rig.task(Limit(1, name="db")), rig.worker(), rig.worker("other")
+    rig.send_all(task, "a1 a2 a3", priority=0)
+    rig.send_all(task, "x1", queue="other", priority=9)
+    assert (busy.take(), other.take(), busy.finish(), other.take()) == ("a1", "", "a2", "")
+    assert (busy.drain(), other.take()) == ("a3", "x1")
+
+
+def test_a_call_that_needs_two_busy_limits_gets_its_turn(rig):
+    first, second = Limit(1, name="first"), Limit(1, name="second")
+    worker = rig.worker()
+    rig.send_all(rig.task(first, name="a"), [f"a{number}" for number in range(20)])
+    rig.send_all(rig.task(second, name="b"), [f"b{number}" for number in range(20)])
+    assert worker.take() == "a0 b0"
+    rig.send(rig.task(first, second, name="both"), "both")
+    for _ in range(6):
+        if worker.finish(next(iter(worker.held))) == "both":
+            break
+    assert list(worker.held) == ["both"]
+
+
+def test_a_running_call_keeps_its_unique_key_past_its_expiry(rig):
+    task, worker = rig.task(Unique()), rig.worker()
+    rig.send(task, "first", expires=5)
+    assert worker.take() == "first"
+    rig.now += 10
+    rig.send(task, "second")
+    assert worker.take() == ""
+    assert worker.drain() == "second=first"
+
+
+def test_calls_that_followed_one_that_has_expired_run_once(rig):
+    task, worker = rig.task(Unique()), rig.worker()
+    rig.send(task, "first", expires=5)
+    rig.send(task, "second")
+    rig.send(task, "third")
+    rig.now += 10
+    assert worker.drain() == "first:expired second third=second"
+
+
+@pytest.mark.parametrize("is_quiet", [False, True])
+def test_a_call_that_is_sent_once_an_equal_one_has_returned_runs_itself(rig, is_quiet):
+    task, worker, other = rig.task(Unique()), rig.worker(), rig.worker()
+    rig.send(task, "first")
+    assert worker.take() == "first"
+    worker.held["first"].runtime = 2
+    for name in "during", "after":
+        rig.now += 1.5
+        rig.send(task, name, ignore_result=is_quiet)
+        assert other.take() == ""
+    assert worker.drain() == ("after" if is_quiet else "during=first after")
+
+
+def test_revoking_a_stamp_lets_the_calls_behind_its_retry_go(rig):
+    task, worker = rig.task(Ordered()), rig.worker()
+    rig.send_all(task, "a1 a2")
+    worker.take()
+    rig.send(task, "a1", eta=3600, is_retry=True, stamped_headers=["job"], job="import")
+    assert worker.drain() == ""
+    rig.revoke("stamp:job=import")
+    assert worker.drain() == "a1:revoked a2"
+
+
+def test_a_queue_is_as_old_as_the_next_call_that_could_start(rig):
+    task, worker, sent_at = rig.task(Limit(1)), rig.worker(), rig.now
+    rig.send_all(task, "a1 a2")
+    rig.now += 30
+    assert rig.steering.depths()["celery"].oldest == sent_at
+    worker.take()
+    assert rig.steering.depths()["celery"].oldest is None
+    worker.finish(room=0)
+    assert rig.steering.depths()["celery"].oldest == sent_at

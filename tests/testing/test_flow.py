@@ -2,6 +2,7 @@ from datetime import datetime
 
 import pytest
 
+from potatoq import Celery
 from potatoq.flow import Batch, Debounce, Fair, Limit, Ordered, Rate, Unique
 from potatoq.testing import Kit
 
@@ -91,3 +92,61 @@ def test_periodic_runs_keep_to_the_rules(app, ruled):
     with Kit(app, start="2030-01-07 03:00", beat=True) as kit:
         kit.advance("2m")
         assert timeline(kit) == [(1, 70)]
+
+
+@pytest.mark.parametrize("ignore_result", [False, True])
+def test_equal_steps_of_a_chain_all_run(kit, task, ignore_result):
+    @task(flow=Unique(key="key"), ignore_result=ignore_result)
+    def step(key, name):
+        return name
+
+    (step.si("k", "a") | step.si("k", "b") | step.si("k", "c")).delay()
+    assert [run.result for run in kit.drain()] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("rule", [Unique(key="key"), Debounce(1, key="key")], ids=["Unique", "Debounce"])
+@pytest.mark.parametrize("way", ["forgotten", "ignored", "replaced"])
+def test_merged_calls_get_an_outcome_that_the_one_run_did_not_leave(kit, task, add, rule, way):
+    runs = []
+
+    @task(flow=rule, bind=True, after_return=lambda self, *_: self.AsyncResult(self.request.id).forget())
+    def work(self, key):
+        runs.append(self.request.id)
+        return self.replace(add.si(40, 2).set(countdown=600)) if way == "replaced" else 42
+
+    is_first_run = isinstance(rule, Unique)
+    sent = [
+        work.apply_async(["k"], task_id=name, ignore_result=way == "ignored" and name == "ca"[is_first_run])
+        for name in "abc"
+    ]
+    kit.drain()
+    assert runs == ["ca"[is_first_run]]
+    assert [each.get() for each in sent if each.id not in runs] == [42, 42]
+
+
+def test_a_caller_is_not_given_an_equal_call_that_stores_no_result(kit, ruled):
+    work = ruled(Unique())
+    work.apply_async(["a", 1], ignore_result=True)
+    assert work.delay("a", 1).get() == 1
+    assert len(kit.runs()) == 1
+
+
+def test_the_debounced_call_that_was_sent_last_runs_whichever_arrives_last(app, kit, ruled):
+    work, stranger = ruled(Debounce(10, key="key")), Celery("web", set_as_current=False)
+    with stranger.publisher.collect() as messages:
+        stranger.send_task("work", ["a", 1])
+    app.broker.queues.send(messages)
+    app.control.pause_queue("celery")
+    kit.advance(1)
+    work.delay("a", 2)
+    app.control.resume_queue("celery")
+    assert timeline(kit) == [(2, 11)]
+
+
+def test_a_batch_has_the_longest_time_limit_of_its_calls(kit, task):
+    @task(flow=Batch(2, wait=5), bind=True)
+    def limits(self, calls):
+        return [self.request.timelimit] * len(calls)
+
+    sent = [limits.apply_async(time_limit=each) for each in (1, 60, 1, None)]
+    assert [tuple(each.get() or ()) for each in sent[::2]] == [(60, None), ()]

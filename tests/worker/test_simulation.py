@@ -8,6 +8,7 @@ import pytest
 
 from potatoq.core.flow.step import Step
 from potatoq.core.flow.waitlists import Waitlists
+from potatoq.core.flow.watermarks import Watermarks
 from potatoq.core.recovery import liveness
 from potatoq.core.recovery.rescue import Claim, Rescue
 from potatoq.core.run import failures
@@ -19,7 +20,7 @@ from potatoq.core.run.workload import Workload
 from potatoq.core.storage.ports.queues import Settlement
 from potatoq.core.wire.task import DEATHS_HEADER
 from tests.worker.simulation import audit, network
-from tests.worker.simulation.rules import RuledWorld
+from tests.worker.simulation.rules import RuledWorld, StreamWorld
 from tests.worker.simulation.world import FAULTS, World
 
 
@@ -75,6 +76,26 @@ def test_a_pause_holds_through_faults(simulate, seed):
 )
 def test_flow_rules_hold_through_faults_that_overlap(simulate, seed):
     assert simulate(seed, kind=RuledWorld).all_breaches() == []
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 200))]
+)
+def test_order_holds_through_faults_for_calls_that_are_sent_by_name(simulate, seed):
+    assert simulate(seed, kind=StreamWorld).all_breaches() == []
+
+
+def _stand_in_blindly(self, holder_id, number, seqs, stand_in=Watermarks.stand_in):
+    stand_in(self, holder_id, number, [])
+
+
+@pytest.mark.parametrize(
+    ("method", "fake"), [("hold_back", lambda *_: None), ("stand_in", _stand_in_blindly)]
+)
+def test_the_audit_notices_a_call_that_passes_one_on_its_way(simulate, monkeypatch, method, fake):
+    monkeypatch.setattr(Watermarks, method, fake)
+    worlds = (simulate(seed, ["kill_with_folder"] * 2, StreamWorld) for seed in range(50))
+    assert any("order was broken" in each[0] for world in worlds for each in world.all_breaches())
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,9 @@ class Waitlists:
 
     def _recent_starts(self, gate: Gate, period: float) -> int:
         if gate.period not in (period, 0.0):
-            gate.starts = [(until - gate.period + period, count) for until, count in gate.starts]
+            gate.starts = [
+                (min(until - gate.period, self._now) + period, count) for until, count in gate.starts
+            ]
         gate.period = period
         while gate.starts and gate.starts[0][0] <= self._now:
             gate.started -= gate.starts.pop(0)[1]

@@ -30,7 +30,7 @@ def test_rows_change_only_by_a_commit(broker):
     with store.session() as session:
         assert (session.root, session.read([odd, "l:b"])) == (b"1", [b"\0\xff", None])
         assert session.now == pytest.approx(broker.now(), abs=30)
-    assert list(store.scan("l:")) == list(store.scan("l:[*")) == [(odd, b"\0\xff")]
+    assert list(store.scan("l:")) == list(store.scan("l:[*")) == list(store.scan(odd)) == [(odd, b"\0\xff")]
 
 
 @on_stores

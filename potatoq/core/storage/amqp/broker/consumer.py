@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from potatoq.core.errors import StorageError
+from potatoq.core.storage.amqp.broker import browse
 from potatoq.core.storage.amqp.broker.delays import open_arrival, payload_of
 from potatoq.core.storage.amqp.broker.held import HeldLog
 from potatoq.core.storage.amqp.broker.intake import Intake
@@ -83,9 +84,10 @@ class AMQPConsumer:
 
     def take_from(self, line: str, limit: int) -> list[Delivery]:
         with self._session() as channel:
-            if limit > 0 and (census := probe(channel.link, line)) and census.ready:
+            census = probe(channel.link, line) if limit > 0 else None
+            if ready := census and (census.ready or browse.count(channel.link, line)):
                 self._broker.mover.use_line(channel.link, line, self._queues)
-                self._taken += self._take(channel, self._intake.fetch_from(line, min(limit, census.ready)))
+                self._taken += self._take(channel, self._intake.fetch_from(line, min(limit, ready)))
             self._keep_in_touch(channel)
         return self._hand_out()
 

@@ -1,0 +1,89 @@
+"""Calls that wait while their task's rules change."""
+
+import pytest
+
+from potatoq.flow import Limit, Rate
+from tests.flow.test_with_workers import most_at_once
+
+TASK = """
+from potatoq.flow import Batch, Fair, Limit, Unique
+
+@app.task(name="double", flow={rules})
+def double(calls):
+    if isinstance(calls, list):
+        record("batch", len(calls))
+        return [2 * each.args[0] for each in calls]
+    record("start", "any")
+    time.sleep(0.05)
+    record("end", "any")
+    return 2 * calls
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("Batch(3, 0)", "None"),
+        ("Batch(6, 0)", "Batch(2, 0)"),
+        ("Fair(key='calls')", "[Fair(key='calls'), Limit(1)]"),
+        ("Unique()", "Limit(1)"),
+    ],
+)
+def test_waiting_calls_run_under_the_rules_that_their_worker_has(make_project, sqlite_url, before, after):
+    old, new = (
+        make_project(sqlite_url, TASK.format(rules=each), backend=sqlite_url) for each in (before, after)
+    )
+    sent = old.module.double.delay_many([(number,) for number in (0, 1, 2, 3, 4, 4)])
+    new.worker("-P", "threads", "-c", "4")
+    assert [each.get(timeout=30) for each in sent] == [0, 2, 4, 6, 8, 8]
+    assert all(size <= 2 for kind, size in new.records() if kind == "batch")
+    assert most_at_once(new, "any") == 1 or "Limit" not in after
+    assert len(new.records()) == 10 or "Unique" not in before
+
+
+def test_a_rule_that_no_worker_has_any_more_stops_holding_calls(rig):
+    task, old, new = rig.task(Rate("1/h")), rig.worker(), rig.worker()
+    old.consumer.declare([task._policy])
+    new.consumer.declare([])
+    rig.send_all(task, "a1 a2 a3")
+    assert old.drain() == "a1"
+    for _ in range(20):
+        rig.now += 5
+        assert old.take() == new.take() == ""
+    rig.now += 15
+    assert new.take(0) == ""
+    assert old.take() == ""  # it was only slow, and has the rule again
+    rig.now += 15
+    assert new.take() + new.take() == "a2 a3"
+
+
+def test_the_newest_worker_decides_a_size_for_as_long_as_it_lives(rig):
+    task, old, new = rig.task(Limit(1, name="db")), rig.worker(), rig.worker()
+    old.consumer.declare([task._policy])
+    rig.send_all(task, "a1 a2 a3 a4 a5 a6")
+    assert old.take() == "a1"
+    rig.app.tasks.pop("task")
+    new.consumer.declare([rig.task(Limit(3, name="db"))._policy])
+    assert new.take() + new.take() == "a2 a3"
+    rig.now += 10
+    assert old.finish() == "a4"
+    new.finish(room=0)
+    rig.now += 15
+    assert old.take() == ""
+
+
+@pytest.mark.parametrize("kind", ["memory", "sqlite", "postgres", "redis"])
+def test_a_rate_that_is_changed_by_hand_counts_past_starts_by_its_new_period(make_rig, kind):
+    task, worker = (rig := make_rig(kind)).task(Rate("2/h", name="crm")), rig.worker()
+    worker.consumer.declare([task._policy])
+    rig.send_all(task, "a1 a2 a3 a4 a5")
+    assert worker.drain() == "a1 a2"
+    rig.steering.set_limit("crm", "1/s", [])
+    assert worker.drain() == ""
+    rig.now += 1.1
+    assert worker.drain() == "a3"
+    rig.steering.set_limit("crm", "0/s", [])
+    rig.now += 2
+    assert worker.drain() == ""
+    rig.steering.set_limit("crm", None, [])
+    assert worker.drain() == "a4 a5"
