@@ -9,7 +9,7 @@ from collections import defaultdict
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.records import Gate
 from potatoq.core.flow.rows import decoder
-from tests.faults.ruled import BATCH, LIMIT, MERGED, PERIOD, RATE, key_of, kind_of, number_of
+from tests.faults.ruled import BATCH, FLOOD, LIMIT, MERGED, PERIOD, RATE, key_of, kind_of, number_of
 
 
 def unfinished(store):
@@ -35,6 +35,7 @@ def problems(found, app, slots):
         "beside an equal call": each_key("unique", _beyond, 1),
         "beside another of their order": each_key("ordered", _beyond, 1),
         "out of order": each_key("ordered", _overtaken, found.confirmed),
+        "left behind another tenant's flood": each_key("fair", _served_last),
         "batches too large or of mixed keys": [
             name
             for name, calls in found.batches.items()
@@ -72,6 +73,12 @@ def _overtaken(events, confirmed):
             last = max(last, number_of(name))
 
 
+def _served_last(events):
+    """The quiet tenant's call was sent last, and is due second. Each time it is put back costs it a turn."""
+    starts = [name for event, name, _ in events if event == "start"]
+    return starts[-1:] if len(starts) > FLOOD and starts[-1] == max(starts, key=number_of) else []
+
+
 def _wrong_results(found, backend):
     failed = found.with_members(found.failures())
     failed_keys = {(kind_of(name), key_of(name)) for name in failed if kind_of(name) in MERGED}
@@ -96,7 +103,7 @@ def _wrong_results(found, backend):
 
 def _left_over(store):
     """A rate remembers its starts, and the store what has arrived. Nothing else may stay."""
-    left = [key for prefix in ("l:", "h:", "u:", "r:", "w:", "m:") for key, _ in store.scan(prefix)]
+    left = [key for prefix in ("l:", "h:", "o:", "u:", "r:", "w:", "m:") for key, _ in store.scan(prefix)]
     return left + [key for key, data in store.scan("g:") if decoder(Gate)(data).held]
 
 

@@ -102,6 +102,7 @@ def test_the_audit_fails_when_each_rule_is_broken(tmp_path, sqlite_url):
     with build(sqlite_url, sqlite_url, tmp_path / "ledger", rules=True) as app:
         together = ["limited-a-1", "limited-a-2", "late-a-3", "limited-b-4", "unique-a-5", "unique-a-6"]
         together += ["ordered-a-8", "ordered-a-7", "debounced-a-9", *(f"rated-a-{n}" for n in range(20, 26))]
+        together += [f"fair-a-{number}" for number in range(30, 43)]
         for event, name in itertools.product(("start", "end"), together):
             app.note(event, name, at=1)
         app.note("batch", "batch-1", whose="batched-a-10,batched-b-11")
@@ -119,6 +120,7 @@ def test_the_audit_fails_when_each_rule_is_broken(tmp_path, sqlite_url):
         "beside an equal call": ["unique-a-6"],
         "beside another of their order": ["ordered-a-7"],
         "out of order": ["ordered-a-7"],
+        "left behind another tenant's flood": ["fair-a-42"],
         "batches too large or of mixed keys": ["batch-1"],
         "with a wrong result under a rule": [
             ("debounced-a-12", "SUCCESS", "debounced-a-9"),
