@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from potatoq import canvas
+from potatoq.canvas import ruled_maps
 from potatoq.core.support.coroutines import finished
 from potatoq.result import result_from_tuple
 
@@ -28,14 +29,30 @@ def accumulate(self: Task, *args: object, index: int | None = None, **kwargs: ob
     return args if index is None else args[index]
 
 
-def xmap(self: Task, task: Sig, it: Iterable[object]) -> list[object]:
+def xmap(self: Task, task: Sig, it: Iterable[object]) -> object:
     call = canvas.maybe_signature(task, self.app).type
+    if call._policy:
+        return _map_with_rules(self, call, canvas.xmap.calls_for(it), [])
     return [finished(call(item)) for item in it]
 
 
-def xstarmap(self: Task, task: Sig, it: Iterable[Iterable[object]]) -> list[object]:
+def xstarmap(self: Task, task: Sig, it: Iterable[Iterable[object]]) -> object:
     call = canvas.maybe_signature(task, self.app).type
+    if call._policy:
+        return _map_with_rules(self, call, canvas.xstarmap.calls_for(it), [])
     return [finished(call(*item)) for item in it]
+
+
+def map_next(self: Task, value: object, task: Sig, calls: ruled_maps.Calls, done: list[object]) -> object:
+    """Go on with a map whose items are sent in turn. `value` is that of the latest."""
+    return _map_with_rules(self, canvas.maybe_signature(task, self.app).type, calls, [*done, value])
+
+
+def _map_with_rules(self: Task, task: Task, calls: ruled_maps.Calls, done: list[object]) -> object:
+    if calls and not (self.request.is_eager or self.request.called_directly):
+        return ruled_maps.replace(self, task, ruled_maps.checked(task, calls), done)
+    # Unlike a plain call, `apply` gives a `Batch` task its list.
+    return done + [task.signature(args).apply().get(disable_sync_subtasks=False) for args in calls]
 
 
 def chunks(self: Task, task: Sig, it: Iterable[object], n: int) -> object:
@@ -118,6 +135,7 @@ _TASKS: dict[str, tuple[Callable[..., object], dict[str, object]]] = {
     "celery.accumulate": (accumulate, {}),
     "celery.map": (xmap, {}),
     "celery.starmap": (xstarmap, {}),
+    ruled_maps.NEXT_ITEM: (map_next, {}),
     "celery.chunks": (chunks, {}),
     "celery.group": (group, {}),
     "celery.chain": (chain, {}),

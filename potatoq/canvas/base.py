@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from potatoq.result import EagerResult
 
 CHUNKS = "celery.chunks"
+_MAPS = {"celery.map": "xmap", "celery.starmap": "xstarmap"}
 LINKS = ("link", "link_error")
 # A task's place in a group or chord. Only the tasks that end a workflow take these.
 MEMBERSHIP = ("group_id", "chord", "group_index")
@@ -168,6 +169,10 @@ class Signature(dict[str, Any], Generic[R]):
         return self.TYPES["chunks"].from_dict(self, app=self._app)
 
     def _send(self, args: object, kwargs: object, options: Options) -> Any:
+        if self["task"] in _MAPS:  # which have no `subtask_type` either
+            kind: Any = self.TYPES[_MAPS[self["task"]]]
+            if result := kind._send_as_calls(self.app, kwargs, options):
+                return result
         if (task := self._known_task()) is None:
             result = self.app.send_task(self["task"], args, kwargs, **options)
         else:

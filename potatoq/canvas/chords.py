@@ -320,6 +320,14 @@ class _chord(Composite):
 chord = _chord
 
 
+def are_allowed(app: App) -> bool:
+    try:
+        app.backend.ensure_chords_allowed()
+    except NotImplementedError:
+        return False
+    return True
+
+
 def link_error_once(sig: Signature, errback: object) -> None:
     """Link an errback. A group keeps it as an option, so that it is called once and not for each member."""
     if isinstance(sig, group):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from potatoq.canvas import chords, groups, limits
+from potatoq.canvas import chords, groups, limits, ruled_maps
 from potatoq.canvas.base import (
     CHUNKS,
     LINKS,
@@ -53,9 +53,27 @@ class _basemap(_OverItems):
         super().__init__(task, it, **options)
 
     def apply_async(self, args: Args = None, kwargs: Kwargs = None, **options: object) -> Any:
-        """Send one message, routed as the mapped task would be."""
+        """Send one message, routed as the mapped task would be. Under flow rules, each item is a call."""
         options.setdefault("route_name", task_name_from(maybe_signature(self.kwargs["task"])))
         return self._send((), self._copy_kwargs(0), self._options_with(options))
+
+    @classmethod
+    def _send_as_calls(cls, app: App, kwargs: Kwargs, options: Options) -> Any:
+        """Sent from here and not by a worker, the calls keep their order among this sender's others."""
+        kwargs = kwargs or {}
+        task = app.tasks.get(task_name_from(maybe_signature(kwargs.get("task"))))
+        if not (task and task._policy) or app.conf.task_always_eager:
+            return None
+        try:
+            calls = ruled_maps.checked(task, cls.calls_for(kwargs.get("it")))
+        except TypeError:  # the map is to fail with it, as any other would
+            return None
+        return ruled_maps.send(task, calls, {"route_name": task.name} | options) if calls else None
+
+    @staticmethod
+    def calls_for(items: Any) -> ruled_maps.Calls:
+        """The arguments of each item's call."""
+        return [tuple(item) for item in items]
 
     def __repr__(self) -> str:
         name = task_name_from(maybe_signature(self.kwargs["task"]))
@@ -68,6 +86,10 @@ class xmap(_basemap):
 
     _task_name = "celery.map"
     _item_repr = "x"
+
+    @staticmethod
+    def calls_for(items: Any) -> ruled_maps.Calls:
+        return [(item,) for item in items]
 
 
 @Signature.register_type()
@@ -109,18 +131,11 @@ class chunks(_OverItems):
         options = given(self._options_with(options))
         is_followed = any(options.get(name) for name in ("link", "chain", "chord"))
         is_frozen = "reply_to" in options
-        if not (is_followed or (is_frozen and self._has_chords())):
+        if not (is_followed or (is_frozen and chords.are_allowed(self.app))):
             return self.group().set(**options)
         ending = take(options, "task_id", "chain", *LINKS, *MEMBERSHIP)
         body = Signature("celery.accumulate", kwargs={"index": 0}, options=ending, app=self._app)
         return chords.chord(self.group(), body, app=self._app).set(**options)
-
-    def _has_chords(self) -> bool:
-        try:
-            self.app.backend.ensure_chords_allowed()
-        except NotImplementedError:
-            return False
-        return True
 
     def group(self) -> groups.group:
         parts = limits.bounded(functional.chunks(self.kwargs["it"], self.kwargs["n"]))

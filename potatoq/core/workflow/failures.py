@@ -14,6 +14,8 @@ from potatoq.core.workflow.ports import App, Backend, Request, Sig
 
 logger = logging.getLogger("celery.backends.base")
 
+AS_ONE_TASK = "as_one_task"  # an argument of a chord's body that stands for one task, and fails as one does
+
 
 def call_errbacks(app: App, request: Request, exc: BaseException, traceback: object) -> None:
     """Call here each errback that takes (request, exc, traceback). Send the others the task's id."""
@@ -77,6 +79,8 @@ def call_body_errbacks(
     As in Celery, a group's members each fail with the header's own error.
     """
     starts = [body]
+    if body.get("task") == "celery.accumulate" and (body.get("kwargs") or {}).get(AS_ONE_TASK):
+        error = error.__cause__ or error
     if body.get("subtask_type") == "group":
         starts, error = list(body["kwargs"]["tasks"]), error.__cause__ or error
         starts.append({**body, "kwargs": {"tasks": []}})  # for the errbacks of the group as a whole
