@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from potatoq._state import get_current_task
 from potatoq.app.trace import tracer_for, wrapped_run
+from potatoq.core.current import following, is_following
 from potatoq.core.errors import raise_if_soft_limit
 from potatoq.core.run.ports import Args, Kwargs
 from potatoq.core.run.request import Context
@@ -39,7 +40,7 @@ def apply_as_if_sent(
     args, kwargs = serializers.round_trip([args, kwargs], task._serializer_for(options))
     if compression := options.get("compression"):
         serializers.compress(b"", compression)  # an unknown one is an error
-    if task._policy:  # and so is a key that cannot be read
+    if task._policy and not is_following.get():  # and so is a key that cannot be read
         task._policy.call({"id": ""}, (args or (), kwargs or {}), {}, "", 0)
 
     def run(options: dict[str, Any]) -> EagerResult:
@@ -56,7 +57,7 @@ def apply(
     throw = app.conf.task_eager_propagates if throw is None else throw
     for _ in range(_MOST_TRIES):
         request = _request(task, args or (), kwargs or {}, options)
-        with app.lifespans.kept_open():
+        with app.lifespans.kept_open(), following(False):
             outcome = wrapped_run(task, tracer_for(task, eager=True, propagate=throw))(request)
         value = outcome.value
         if outcome.einfo and _is_in_worker():  # a soft limit here is that of the calling task

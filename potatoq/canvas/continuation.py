@@ -9,6 +9,7 @@ from potatoq.canvas.base import Signature, as_list, as_signatures, maybe_signatu
 from potatoq.canvas.chains import _chain
 from potatoq.canvas.composite import Composite
 from potatoq.canvas.groups import group
+from potatoq.core.current import following
 from potatoq.core.send.options import Options, given, warn_of_option
 from potatoq.exceptions import ImproperlyConfigured
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from potatoq.core.run.request import Context
 
 
+@following()
 def send_followers(app: App, request: Context, result: object) -> None:
     """Send the task's callbacks, then the next step of its chain, each with `result`."""
     options: Options = {"parent_id": request.id, "root_id": request.root_id or request.id}

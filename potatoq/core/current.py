@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 
@@ -60,6 +61,19 @@ def confirm_owner() -> None:
 def await_results() -> None:
     if job := current_job.get():
         job.await_results()
+
+
+# True while what follows a task is sent. Its code has ended, so an error there would be blamed on it.
+is_following: ContextVar[bool] = ContextVar("potatoq.is_following", default=False)
+
+
+@contextmanager
+def following(value: bool = True) -> Iterator[None]:
+    token = is_following.set(value)
+    try:
+        yield
+    finally:
+        is_following.reset(token)
 
 
 # True where waiting for a result could leave every worker slot waiting for another.

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from potatoq.core.current import current_job
+from potatoq.core.current import current_job, is_following
+from potatoq.core.errors import raise_if_soft_limit
 from potatoq.core.flow.posting import Ruled, rank_of
 from potatoq.core.states import READY_STATES
 from potatoq.core.wire.task import from_protocol_1
 
 if TYPE_CHECKING:
     from potatoq.core.flow.policy import Policy
+    from potatoq.core.flow.records import Call
     from potatoq.core.send.compose import Composed
     from potatoq.core.send.deliver import Outbox
     from potatoq.core.send.queues import Destination
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from potatoq.core.send.settings import Backend
     from potatoq.core.storage.ports import Traits
     from potatoq.core.storage.ports.queues import Outgoing
+
+logger = logging.getLogger("celery.app.trace")
 
 _NEED_THEIR_OWN_MESSAGE = (
     "task_id",
@@ -47,14 +52,20 @@ def with_terms(
     if to.exchange and traits.has_exchanges and not is_sequel:
         return messages
     rank = rank_of(properties.get("priority"), traits)
+
+    def call_in(queue: str) -> Call:
+        try:
+            return policy.call(headers, (args, kwargs), embed, queue, rank)
+        except Exception as error:
+            raise_if_soft_limit(error)
+            if not (is_sequel or is_following.get()):
+                raise
+            # No caller is there to be told, so it keeps to its rules as one that came through its queue does.
+            logger.error("Cannot find the flow keys of %r[%r]: %r", policy.task, headers["id"], error)
+            return policy.call(headers, None, embed, queue, rank)
+
     return [
-        Ruled(
-            each.queue,
-            each.message,
-            each.due,
-            call=policy.call(headers, (args, kwargs), embed, each.queue.name, rank),
-            is_sequel=is_sequel,
-        )
+        Ruled(each.queue, each.message, each.due, call=call_in(each.queue.name), is_sequel=is_sequel)
         for each in messages
     ]
 
