@@ -53,6 +53,9 @@ class _Tracer(BatchTracer):
     def _given(self, calls: list[Context]) -> list[Context]:
         return list(map(SimpleRequest._of, calls))
 
+    def _record_start(self, calls: list[Context]) -> None:
+        """As on Celery, a call is pending until the function stores its result, which it may never do."""
+
     def returned(self, request: Context, value: object, runtime: float) -> Outcome:
         request.ignore_result = request.ignore_result or not self.eager
         try:

@@ -172,6 +172,9 @@ class _Executor(Executor):
         if calls := job.request.batch:
             is_list = outcome.state == states.SUCCESS and outcome.value is not None
             for call, value in zip(calls, outcome.value if is_list else repeat(outcome.value), strict=False):
+                if call.batch_revoked:
+                    self._on_run(call, states.REVOKED, None)
+                    continue
                 has_failed = is_list and isinstance(value, Exception)
                 self._on_run(call, states.FAILURE if has_failed else outcome.state, value)
                 if has_failed:

@@ -41,6 +41,9 @@ class Node:
     def running(self) -> list[Call]:
         return self._dispatcher.held()[0]
 
+    def is_revoked(self, task_id: str) -> bool:
+        return self._dispatcher.revocations.covers(task_id)
+
     def demand(self) -> int:
         """How many tasks this worker holds, and how many are ready in its queues."""
         ready = sum(self.app.broker.queues.depth(queue.name).ready for queue in self.queues())

@@ -14,7 +14,7 @@ from potatoq.core.history.writer import Bounds, HistoryWriter
 from potatoq.core.run.calls import Again, Call, Dead, Report, unread_request
 from potatoq.core.run.context import WorkerContext
 from potatoq.core.run.request import Context
-from potatoq.core.states import FAILURE, RETRY, SUCCESS
+from potatoq.core.states import FAILURE, RETRY, REVOKED, SUCCESS
 from potatoq.core.storage.lines import queue_of
 from potatoq.core.support.einfo import ExceptionInfo
 from potatoq.core.wire.envelope import unpack
@@ -95,7 +95,9 @@ def tries_in_batch(batch: Context, report: Report) -> list[Try]:
     for call in batch.batch or ():
         record = Try.of(vars(call) | {"retries": batch.retries}, "", "", report.state or SUCCESS, 0.0)
         record.runtime = report.runtime
-        if record.state != SUCCESS:
+        if call.batch_revoked:
+            record.state, record.details = REVOKED, details_of_error(call, "cancelled")
+        elif record.state != SUCCESS:
             record.details = replace(
                 report.details or Details(), steps=steps_after(call.id, call.group, vars(call))
             )

@@ -44,10 +44,13 @@ class Job(msgspec.Struct, eq=False):
 
     @property
     def is_cancelled(self) -> bool:
-        """Once it says so, the call ends as revoked, whatever it returns."""
+        """Once it says so, the call ends as revoked, whatever it returns. A batch is if all its calls are."""
         request, cancellations = self.request, self.worker.cancellations
         if (count := cancellations.count) != self.cancellations_seen:
-            request.found_cancelled = request.found_cancelled or cancellations.cover(request)
+            calls = request.batch or [request]
+            for call in calls:
+                call.found_cancelled = call.found_cancelled or cancellations.cover(call)
+            request.found_cancelled = all(call.found_cancelled for call in calls)
             self.cancellations_seen = count
         return request.found_cancelled
 

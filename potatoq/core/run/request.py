@@ -22,6 +22,7 @@ _OWN_NAMES = frozenset(
         "as_execution_options",
         "batch",
         "batch_error",
+        "batch_revoked",
         "sent_arguments",
     }
 )
@@ -79,6 +80,7 @@ class Context:
     # Under `Batch`: the requests of its calls, and its own arguments while the function is given those.
     batch: list[Context] | None = None
     batch_error: BaseException | None = None  # of a call that failed in its batch
+    batch_revoked: bool = False  # of a call that has ended as revoked, however its batch ends
     sent_arguments: tuple[Any, Any] | None = None
 
     def __init__(self, *args: Any, **kwargs: object) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from potatoq import platforms, states
 from potatoq.core.control import revoking
+from potatoq.core.flow.deliveries import is_granted
 from potatoq.worker.control._panel import CommandState, Reply, control_command, inspect_command, ok
 
 if TYPE_CHECKING:
@@ -27,10 +28,18 @@ def revoke(
     """Keep tasks from starting."""
     ids = revoking.task_ids(task_id)
     _remember(state, ids)
-    running = {call.id: call for call in state.node.running()}
+    running = {each: call for call in state.node.running() for each in (call.id, *_members(call))}
     ended = [each for each in ids if each in running]
     if terminate:
-        _terminate(state, [running[each] for each in ended], signal)
+        # A call in a batch is cancelled instead, and the batch is signalled only once nobody waits for it.
+        if batched := [each for each in ended if each != running[each].id]:
+            _remember(state, [f"{revoking.CANCEL_PREFIX}{each}" for each in batched])
+        is_revoked, calls = state.node.is_revoked, dict.fromkeys(running[each] for each in ended)
+        _terminate(
+            state,
+            [each for each in calls if is_revoked(each.id) or all(map(is_revoked, _members(each)))],
+            signal,
+        )
     _mark_waiting_as_revoked(state.app, [each for each in ids if each not in running])
     if terminate:
         return ok(f"terminate: {', '.join(ended) or 'tasks unknown'}")
@@ -97,6 +106,11 @@ def learn(app: Celery, ids: Iterable[str] | None) -> None:
 def _remember(state: CommandState, keys: list[str]) -> None:
     state.node.revoke(keys)
     revoking.remember(state.app.broker, keys, state.app.conf.task_revoke_expires)
+
+
+def _members(call: Call) -> Sequence[str]:
+    """The ids of the calls that a batch stands for."""
+    return call.delivery.receipt.members if is_granted(call.delivery) else ()
 
 
 def _terminate(state: CommandState, calls: list[Call], signal: object) -> None:

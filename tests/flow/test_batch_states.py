@@ -1,0 +1,134 @@
+"""What each caller sees of a running batch, and what cancelling does to it."""
+
+import pytest
+
+from potatoq import Potatoq, chord
+from potatoq.exceptions import TaskRevokedError
+from potatoq.flow import Batch
+from potatoq.testing import Kit
+
+
+@pytest.fixture
+def app():
+    return Potatoq("batches", set_as_current=False)
+
+
+def states(results):
+    return [each.app.AsyncResult(each.id).state for each in results]
+
+
+@pytest.mark.parametrize(
+    ("ending", "state"), [("returns", "SUCCESS"), ("raises", "FAILURE"), ("retries", "SUCCESS")]
+)
+def test_one_callers_cancel_ends_only_that_call(app, ending, state):
+    stops = []
+
+    @app.task(bind=True, flow=Batch(2, 1), shared=False)
+    def batched(self, calls):
+        sent[1].cancel()
+        stops.append((self.should_stop, len(calls)))
+        if ending == "raises":
+            raise ValueError
+        if ending == "retries" and not self.request.retries:
+            raise self.retry(countdown=5)
+
+    after = app.task(name="after", shared=False)(lambda value: value)
+    with Kit(app) as kit:
+        sent = [(batched.s() | after.s()).delay() for _ in range(2)]
+        kit.drain(propagate=False)
+        assert states([each.parent for each in sent]) == states(sent) == [state, "REVOKED"]
+        assert kit.runs(batched)[1].state == "REVOKED"
+        assert len(kit.sent(after)) == (state == "SUCCESS")
+    assert stops == [(False, 2), (False, 1)][: 1 + (ending == "retries")]
+
+
+def test_a_batch_is_asked_to_stop_once_all_its_calls_are_cancelled(app):
+    stops = []
+
+    @app.task(bind=True, flow=Batch(2, 1), shared=False)
+    def batched(self, calls):
+        for each in sent:
+            each.cancel()
+            stops.append(self.should_stop)
+        return ["half of the values"]
+
+    with Kit(app) as kit:
+        sent = [batched.delay(), batched.delay()]
+        kit.drain()
+        assert (stops, states(sent)) == ([False, True], ["REVOKED"] * 2)
+
+
+def test_a_call_whose_workflow_is_cancelled_is_left_out(app):
+    @app.task(flow=Batch(5, 1), shared=False)
+    def count(calls):
+        return [len(calls)] * len(calls)
+
+    with Kit(app):
+        whole = chord([count.s(), count.s()], app.signature("celery.accumulate")).delay()
+        other = count.delay()
+        app.AsyncResult(whole.id).cancel()
+        assert other.get() == 1
+
+
+def test_calls_show_that_their_batch_has_started_or_retries(app):
+    seen = []
+
+    @app.task(bind=True, flow=Batch(2, 1), track_started=True, shared=False)
+    def batched(self, calls):
+        seen.append(states(sent))
+        if not self.request.retries:
+            raise self.retry(exc=OSError("later"), countdown=5)
+
+    with Kit(app) as kit:
+        sent = [batched.delay(), batched.apply_async(ignore_result=True)]
+        kit.run()
+        assert (states(sent), repr(sent[0].info)) == (["RETRY", "PENDING"], "OSError('later')")
+        kit.drain()
+        assert (seen, states(sent)) == ([["STARTED", "PENDING"]] * 2, ["SUCCESS", "PENDING"])
+
+
+TASKS = """
+import asyncio
+from potatoq.flow import Batch
+
+@app.task(name="blocks", flow=Batch(2, 30), track_started=True)
+def blocks(calls):
+    record("started")
+    while not os.path.exists(calls[0].args[0]):
+        time.sleep(0.01)
+    return ["done"] * len(calls)
+
+@app.task(name="polls", bind=True, flow=Batch(2, 30), track_started=True)
+async def polls(self, calls):
+    while not self.should_stop:
+        await asyncio.sleep(0.01)
+"""
+
+
+def test_a_batch_is_terminated_only_when_all_its_calls_are(make_project, sqlite_url):
+    project = make_project(sqlite_url, TASKS)
+    project.worker()
+
+    def terminate(result):
+        assert project.app.control.terminate(result.id, reply=True, limit=1, timeout=30)
+
+    first, second = project.module.blocks.delay_many([("open",)] * 2)
+    project.wait_for_records(1)
+    terminate(first)
+    (project.folder / "open").touch()
+    assert second.get(timeout=30) == "done"
+    assert states([first]) == ["REVOKED"]
+
+    sent = project.module.blocks.delay_many([("never",)] * 2)
+    project.wait_for_records(2)
+    for each in sent:
+        terminate(each)
+    for each in sent:
+        with pytest.raises(TaskRevokedError, match="terminated"):
+            each.get(timeout=30)
+
+    sent = project.module.polls.delay_many([()] * 2)
+    project.wait_until(lambda: states(sent) == ["STARTED"] * 2)
+    for each in sent:
+        each.cancel()
+    project.wait_until(lambda: states(sent) == ["REVOKED"] * 2)
