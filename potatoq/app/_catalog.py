@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from potatoq import _state
 from potatoq.app import builtins
-from potatoq.app._declaring import Function, Options, task_class, task_name
+from potatoq.app._declaring import Function, Options, flow_in, shared_declarations, task_class, task_name
 from potatoq.app.autoretry import add_autoretry_behaviour
 from potatoq.app.task import Task
 from potatoq.core.send.options import callers_level
@@ -36,6 +36,7 @@ class TaskCatalog:
         self.complete = False  # finalized, with every task built
         self._lock = threading.RLock()
         self._pending: list[Task] = []
+        self._borrowed: set[str] = set()  # the tasks with flow rules that came from other apps
         self._searches: list[tuple[Packages, str | None]] = []
 
     def declare(self, function: Function, options: Options, lazy: bool) -> Task:
@@ -50,6 +51,49 @@ class TaskCatalog:
         declarations = filter(None, map(_declaration_of, reversed(self._pending)))
         return {task_name(self._app, *each[1:]): each[1:] for each in declarations}
 
+    def check_flow(self, function: Function, options: Options) -> None:
+        """Raises ValueError if the task would give a named rule a second size."""
+        if (flow := flow_in(options)) is None:
+            return
+        if (name := task_name(self._app, function, options)) in self.registry:  # the first one is kept
+            self._borrowed.discard(name)
+        else:
+            self._make_way(name, flow)
+
+    def may_borrow(self, function: Function, options: Options) -> bool:
+        """Another app's task is left out if its rules contradict this one's, since the apps are separate."""
+        if (flow := flow_in(options)) is None:
+            return True
+        if (name := task_name(self._app, function, options)) in self.registry:
+            return name not in self._borrowed
+        if self._contradictions(name, flow):
+            return False
+        self._borrowed.add(name)
+        return True
+
+    def _make_way(self, name: str, flow: object) -> None:
+        found = self._contradictions(name, flow)
+        if own := [problem for other, problem in found.items() if other not in self._borrowed]:
+            raise ValueError(own[0])
+        for other in found:
+            self._borrowed.remove(other)
+            self.registry.pop(other, None)
+
+    def _contradictions(self, name: str, flow: object) -> dict[str, str]:
+        from potatoq.app._flow import contradictions
+
+        return contradictions(name, flow, self._flows)
+
+    def _flows(self) -> dict[str, object]:
+        """Each task's `flow`, without building any."""
+        pending = [each[1:] for each in map(_declaration_of, reversed(self._pending)) if each]
+        declared = {
+            task_name(self._app, function, options): flow
+            for function, options in (*shared_declarations(), *pending)
+            if (flow := flow_in(options)) is not None
+        }
+        return declared | {name: getattr(task, "flow", None) for name, task in list(self.registry.items())}
+
     def declare_shared(self) -> None:
         """Declare the tasks that belong to every app."""
         for declare in _state.app_finalizers():
@@ -61,7 +105,11 @@ class TaskCatalog:
         task._check_options(options)
         add_autoretry_behaviour(task, **options)
         task._check_prerequisites(options)
-        if (existing := self._app.tasks.get(task.name)) is not None:
+        existing = self._app.tasks.get(task.name)
+        if (flow := getattr(task, "flow", None)) is not None:
+            self._make_way(task.name, flow)
+        self._borrowed.discard(task.name)
+        if existing is not None:
             _warn_if_different(existing, task, task.name, "The new one replaces it.")
         self.registry[task.name] = task
 

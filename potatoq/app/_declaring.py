@@ -89,6 +89,23 @@ def _check_flow(function: Function, options: Options) -> Options:
     return options
 
 
+def flow_in(options: Options) -> object:
+    return options.get("flow", getattr(options.get("base"), "flow", None))
+
+
+def shared_declarations() -> list[tuple[Function, Options]]:
+    """Those of `@shared_task` that have flow rules, the latest first."""
+    return [
+        found for each in reversed(_state.app_finalizers()) if (found := getattr(each, "with_flow", None))
+    ]
+
+
+def _check_shared_flow(function: Function, options: Options) -> None:
+    """Before any app has the task. The current app is asked too, though it may not be finalized yet."""
+    for app in {*_state._apps, get_current_app()}:
+        cast("Celery", app)._catalog.check_flow(function, options)
+
+
 def decorator_for(args: tuple[object, ...], options: Options, declare: Callable[..., Task]) -> object:
     """Serve `@task`, `@task(...)` and `@task("name", ...)` alike."""
     match args:
@@ -129,6 +146,9 @@ def _share(function: Function, options: Options) -> Task:
 
     # A module is imported once, so its tasks must outlast the test that happened to import it.
     vars(declare)["module_level"] = "<locals>" not in getattr(function, "__qualname__", "")
+    if flow_in(options) is not None:
+        _check_shared_flow(function, options)
+        vars(declare)["with_flow"] = function, options
     connect_on_app_finalize(declare)
     for app in list(_state._apps):
         declare(cast("Celery", app))

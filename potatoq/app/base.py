@@ -334,6 +334,7 @@ class Celery(Generic[TaskClass]):
     def _declare_task(self, function: Function, options: Options) -> AnyTask:
         options = dict(options)
         lazy = options.pop("lazy", True)
+        self._catalog.check_flow(function, options)
         if (schedules := options.pop("schedules", None)) is not None:
             name = task_name(self, function, options)
             self._periodic.add_task_schedules(name, schedules, function, options)
@@ -341,7 +342,7 @@ class Celery(Generic[TaskClass]):
 
             @_state.connect_on_app_finalize
             def share(other: Celery) -> None:
-                if other is not self:
+                if other is not self and other._catalog.may_borrow(function, options):
                     other._declare_task(function, options | {"shared": False})
 
         return self._catalog.declare(function, options, lazy)
