@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
@@ -18,6 +19,7 @@ from potatoq.core.support.text import did_you_mean
 KeyOf = Callable[[Sequence[Any], Mapping[str, Any]], str]
 
 _LONGEST = 100
+_SCALARS = frozenset({str, int, float, bool})
 _EMPTY = inspect.Parameter.empty
 
 
@@ -41,7 +43,7 @@ def reader(key: Key, signature: inspect.Signature) -> KeyOf:
 
 
 def of_all_arguments(signature: inspect.Signature) -> KeyOf:
-    return lambda args, kwargs: _digest(repr(_plain(_bound(signature, args, kwargs).arguments)))
+    return lambda args, kwargs: _digest(_written(_bound(signature, args, kwargs).arguments))
 
 
 def label(key: Key) -> str:
@@ -109,32 +111,50 @@ def _getter(name: str, signature: inspect.Signature) -> Callable[[Sequence[Any],
 
 def _text(value: object) -> str:
     """7 and "7" are one key. What is long or unprintable is cut short, and ends in a digest."""
-    if type(value) is not str:
-        value = _plain(value)
-    text = str(value)
+    if type(value) is str:
+        text = value
+    elif isinstance(value, Enum):
+        return _text(value.value)
+    elif isinstance(value, str):
+        text = str.__str__(value)
+    elif isinstance(value, date | time):
+        text = value.isoformat()
+    else:
+        text = str(value) if isinstance(value, UUID | Decimal) else _written(value)
     if len(text) <= _LONGEST and text.isprintable():
         return text
     return f"{ascii(text[:40])[1:-1]}…{_digest(text)}"
 
 
-def _plain(value: Any) -> object:
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    if isinstance(value, Enum):
-        return _plain(value.value)
+def _written(value: Any) -> str:
+    """Two values are written alike only if they are equal, or if a serializer may turn one into the other."""
+    if value is None or type(value) in _SCALARS:
+        return repr(value)
+    for kind in (str, int, float, bytes):
+        if isinstance(value, kind):  # a subclass, such as an IntEnum, arrives as its base
+            return kind.__repr__(value)
     if isinstance(value, Mapping):
-        return sorted([(str(_plain(key)), repr(_plain(each))) for key, each in value.items()])
+        items = [f"{_written(_as_json_key(key))}: {_written(each)}" for key, each in value.items()]
+        return f"{{{', '.join(sorted(items))}}}"
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return f"[{', '.join(map(_written, value))}]"
     if isinstance(value, set | frozenset):
-        return sorted([repr(_plain(each)) for each in value])
+        return f"set({', '.join(sorted(map(_written, value)))})"
+    if isinstance(value, UUID):
+        return repr(str(value))
+    if isinstance(value, bytearray):
+        return repr(bytes(value))
     if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, str | int | float | bytes | UUID | Decimal):
-        return str(value)
+        return f"time({value.isoformat()})"
+    if isinstance(value, Decimal):
+        return f"Decimal({value})"
     import pickle
 
-    return hashlib.blake2b(pickle.dumps(value), digest_size=16).hexdigest()
+    return f"<{hashlib.blake2b(pickle.dumps(value), digest_size=16).hexdigest()}>"
+
+
+def _as_json_key(key: object) -> object:
+    return json.dumps(key) if key is None or isinstance(key, int | float) else key
 
 
 def _digest(text: str) -> str:
