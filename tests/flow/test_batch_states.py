@@ -4,7 +4,7 @@ import pytest
 
 from potatoq import Potatoq, chord
 from potatoq.exceptions import TaskRevokedError
-from potatoq.flow import Batch
+from potatoq.flow import Batch, Ordered
 from potatoq.testing import Kit
 
 
@@ -56,6 +56,21 @@ def test_a_batch_is_asked_to_stop_once_all_its_calls_are_cancelled(app):
         sent = [batched.delay(), batched.delay()]
         kit.drain()
         assert (stops, states(sent)) == ([False, True], ["REVOKED"] * 2)
+
+
+@pytest.mark.parametrize("others", [[], [Ordered()]])
+def test_revoking_the_first_call_of_a_batch_that_waits_to_retry_spares_the_rest(app, others):
+    @app.task(bind=True, flow=[Batch(2, 1), *others], shared=False)
+    def batched(self, calls):
+        if not self.request.retries:
+            raise self.retry(countdown=5)
+
+    with Kit(app) as kit:
+        sent = [batched.delay(), batched.delay()]
+        kit.run()
+        sent[0].revoke()
+        kit.drain()
+        assert states(sent) == ["REVOKED", "SUCCESS"]
 
 
 def test_a_call_whose_workflow_is_cancelled_is_left_out(app):

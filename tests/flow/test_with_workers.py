@@ -251,3 +251,25 @@ def test_a_rollback_puts_waiting_calls_where_celery_finds_them(make_project, red
     hand_back(project.app)
     assert [each.args for each in take_requests(project.app)] == [[0], [1], [2]]
     assert project.app.monitor.waiting() == []
+
+
+def test_tasks_with_no_rule_go_on_while_a_store_beside_the_broker_is_down(
+    make_project, amqp_url, start_redis
+):
+    store = start_redis(durable=True)
+    project = make_project(amqp_url, TASKS, broker_transport_options={"state_url": store.url})
+    tasks, worker = project.module, project.worker("-P", "threads", "-c", "2")
+    running = tasks.ordered.delay("a", 5, "open")
+    project.wait_for_records(1)
+    store.kill()
+    (project.folder / "open").touch()
+    running.get(timeout=30)
+    with Potatoq("other", broker=amqp_url, backend="disabled", set_as_current=False) as stranger:
+        for number in 6, 7:
+            stranger.send_task("ordered", ["a", number])
+    assert [tasks.add.delay(number, 1).get(timeout=30) for number in range(3)] == [1, 2, 3]
+    assert "Cannot reach the store of the flow rules" in worker.log()
+    assert of(project, "ordered") == [["a", 5]]
+    store.start()
+    project.wait_for_records(3)
+    assert of(project, "ordered") == [["a", 5], ["a", 6], ["a", 7]]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Protocol
 
 from msgspec.structs import replace
 
 from potatoq.core.flow import deliveries
-from potatoq.core.flow.deliveries import FIRST_SEQ, MoveIn
+from potatoq.core.flow.deliveries import MoveIn
+from potatoq.core.flow.grants import Grants
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.policy import Policy, ordered_tasks
 from potatoq.core.flow.reader import Reader
@@ -25,18 +25,6 @@ _LOOK_EVERY = 1.0  # since a notification can be lost
 _LOOK_WHEN_BUSY = 0.02  # at most this often, with no room for a call
 _COMPARE_EVERY = 10.0  # what it holds with what the store says, which a failover may have set back
 _EMPTY_FOR = 0.1  # queues that had nothing are then offered only the room that grants leave
-# A rate counts a start from when it is reported. That is once the call has ended, or has run for this share
-# of the period, since it may reach its slot a little after it is handed over.
-_SURELY_STARTED, _SURELY_STARTED_WITHIN = 0.05, 1.0
-
-
-class Started(Protocol):
-    """A held call, as its worker knows it."""
-
-    delivery: Delivery
-    started_at: float  # 0 until then
-    runtime: float  # of its function, once that has returned or raised
-    discard: str | None
 
 
 class FlowConsumer:
@@ -59,19 +47,17 @@ class FlowConsumer:
     ) -> None:
         self._ledger, self._dead_letters = ledger, broker.dead_letters
         self._reader = Reader(inner, ledger, broker, holder.id, clock)
+        self._grants = Grants(holder.id, clock)
+        self.watch = self._grants.watch
         self._holder, self._lease = holder, lease
         self._clock, self._wake, self._is_owner = clock, wake, is_owner
         self._queues: Sequence[str] = ()
         self._steps = 0
-        self._next_seq = FIRST_SEQ
         self._last_failed = self._is_brokers_turn = False
         self._broker_empty_until = self._took_at = -math.inf
         self._taken: list[Delivery] = []  # by a call that then failed
-        self._held: set[int] = set()
         self._compared_at = clock()
-        self._unreported: dict[int, Started] = {}
         self._moved: list[str] = []  # in, and since settled with the broker
-        self._unique: dict[int, Started] = {}
         self._sizes: Mapping[str, Size] = {}
         self._has_new_sizes, self._declare_at = False, math.inf
         self._looked_at, self._is_notified = -math.inf, False
@@ -83,15 +69,6 @@ class FlowConsumer:
         self._has_new_sizes, self._declare_at = True, -math.inf
         self._reader.tasks = ordered_tasks(policies)
 
-    def watch(self, calls: Iterable[Started]) -> None:
-        """Take note of calls that may start, so as to tell when they do, and when they return."""
-        for call in calls:
-            if (seq := call.delivery.seq) >= FIRST_SEQ:
-                if call.delivery.receipt.period:
-                    self._unreported[seq] = call
-                if call.delivery.receipt.is_unique:
-                    self._unique[seq] = call
-
     def exchange(
         self, settlement: Settlement, limit: int, queues: Sequence[str], room: int, has_unread: bool = False
     ) -> list[Delivery]:
@@ -99,18 +76,15 @@ class FlowConsumer:
 
         `has_unread` says that the caller has not yet looked at all that it was given before.
         """
-        ours, theirs = deliveries.divide(settlement)
-        moves = [each for each in theirs.requeued if isinstance(each, MoveIn)]
-        returns = [each for each in theirs.requeued if not isinstance(each, MoveIn)]
-        has_unmoved = has_unread or any(map(self._reader.is_ordered, returns))
+        ours, moves, theirs = deliveries.divide_for_holder(settlement)
+        has_unmoved = has_unread or any(map(self._reader.is_ordered, theirs.requeued))
         self._queues, taken = queues, self._taken
-        if self._ledger.last.root.to_review:
-            review_gates(self._ledger)
         self._is_brokers_turn ^= bool(limit)
         gives_way = self._is_brokers_turn and self._clock() >= self._broker_empty_until
         if has_moved := self._step(ours, moves, 0 if gives_way else room - len(taken), has_unmoved):
             theirs.done += [each.delivery for each in moves]
-            theirs.requeued = returns
+        else:
+            theirs.requeued += moves
         others = self._reader.exchange(theirs, left := max(limit - len(taken), 0), queues)
         if others:
             self._took_at = self._clock()
@@ -128,13 +102,12 @@ class FlowConsumer:
         if has_mail or root.to_review or (has_room and not set(self._queues).isdisjoint(root.ready)):
             return -math.inf
         look = _LOOK_EVERY if not self._is_notified else -math.inf if has_room else _LOOK_WHEN_BUSY
-        due = self._looked_at + min(look, root.wakes_at - now if has_room else math.inf)
-        due = min(due, self._declare_at if root.waiting else math.inf)
-        return min([due, self._reader.next_report_at(), *map(self._reportable_at, self._unreported.values())])
-
-    def _reportable_at(self, call: Started) -> float:
-        wait = min(call.delivery.receipt.period * _SURELY_STARTED, _SURELY_STARTED_WITHIN)
-        return float((call.started_at or self._clock()) + wait) if not call.discard else math.inf
+        return min(
+            self._looked_at + min(look, root.wakes_at - now if has_room else math.inf),
+            self._declare_at if root.waiting else math.inf,
+            self._reader.next_report_at(),
+            self._grants.next_report_at(),
+        )
 
     def _notified(self) -> None:
         if not self._is_notified:
@@ -160,51 +133,32 @@ class FlowConsumer:
         """Returns whether the messages were moved in."""
         if not (settlement or moves or self._last_failed or self._has_new_sizes or self._has_work(room)):
             return False
+        review_gates(self._ledger)
         deliveries.keep_letters(self._dead_letters, self._holder.id, settlement)
-        now = self._clock()
-        started = [seq for seq, call in self._unreported.items() if self._reportable_at(call) <= now]
-        compares = self._last_failed or self._is_time_to_compare()
+        began, compares = self._clock(), self._last_failed or self._is_time_to_compare()
         self._last_failed, self._is_notified = True, False
-        first = partial(self._settle, settlement, started, compares)
+        first = partial(self._settle, settlement, began, compares)
         answer = self._ledger.step(first, partial(self._take, moves, room, has_unmoved))
         assert answer
-        self._reader.stepped(now)
         has_moved, taken = answer
+        self._reader.stepped(began)
+        self._grants.committed(settlement, len(taken))
         self._looked_at, self._last_failed, self._moved = self._clock(), False, []
-        if now >= self._declare_at:
-            self._has_new_sizes, self._declare_at = False, now + LEASE / 3
-        self._compared_at = now if compares else self._compared_at
-        self._held.difference_update(settlement.seqs())
-        self._held.update(range(self._next_seq, self._next_seq + len(taken)))
-        self._next_seq += len(taken)
+        if began >= self._declare_at:
+            self._has_new_sizes, self._declare_at = False, began + LEASE / 3
+        self._compared_at = began if compares else self._compared_at
         self._taken += taken
-        if self._unreported:
-            for seq in [*started, *settlement.seqs()]:
-                self._unreported.pop(seq, None)
-        for seq in settlement.seqs() if self._unique else ():
-            self._unique.pop(seq, None)
         self._steps += bool(taken)
         return has_moved
 
-    def _settle(self, settlement: Settlement, started: list[int], compares: bool, step: Step) -> None:
-        holder_id, now = self._holder.id, self._clock()
-        if now >= self._declare_at or not self._sizes.keys().isdisjoint(step.root.retired):
+    def _settle(self, settlement: Settlement, began: float, compares: bool, step: Step) -> None:
+        if began >= self._declare_at or not self._sizes.keys().isdisjoint(step.root.retired):
             step.sizes.declare(self._sizes, self._has_new_sizes)
-        for grant in step.held(holder_id, started).values() if started else ():
-            step.started(grant)
-        if settlement:
-            unstarted = {seq for seq, call in self._unreported.items() if call.discard}
-            returned_at = {
-                each.seq: step.now - max(now - call.started_at - call.runtime, 0.0)
-                for each in (settlement.done if self._unique else ())
-                if (call := self._unique.get(each.seq)) and call.runtime
-            }
-            deliveries.settle(step, holder_id, settlement, unstarted, returned_at)
-        for seq in step.held(holder_id) if compares else ():
-            if seq not in self._held:  # the answer that granted it was lost, or the step that settled it
-                step.put_back(holder_id, seq, has_started=False)
+        self._grants.report(step, settlement, began)
+        if compares:
+            self._grants.put_back_unknown(step)
         if self._moved:
-            step.forget(holder_id, self._moved)
+            step.forget(self._holder.id, self._moved)
 
     def _take(
         self, moves: list[MoveIn], room: int, has_unmoved: bool, step: Step
@@ -218,10 +172,10 @@ class FlowConsumer:
             ]
             step.move_in(self._holder.id, arrivals)
         self._reader.report(step, has_unmoved or (bool(moves) and not has_moved))
-        first = self._steps % (len(self._queues) or 1)
-        grants = step.take(self._holder, [*self._queues[first:], *self._queues[:first]], room, self._next_seq)
+        first, seq = self._steps % (len(self._queues) or 1), self._grants.next_seq
+        grants = step.take(self._holder, [*self._queues[first:], *self._queues[:first]], room, seq)
         step.renew(self._holder.id, self._lease)
-        return has_moved, deliveries.deliver(step, dict(enumerate(grants, self._next_seq)))
+        return has_moved, deliveries.deliver(step, dict(enumerate(grants, seq)))
 
     @property
     def is_settled(self) -> bool:

@@ -60,6 +60,14 @@ def divide(settlement: Settlement) -> tuple[Settlement, Settlement]:
     return ours, theirs
 
 
+def divide_for_holder(settlement: Settlement) -> tuple[Settlement, list[MoveIn], Settlement]:
+    """Likewise, with the messages that are to move in set apart."""
+    ours, theirs = divide(settlement)
+    moves = [each for each in theirs.requeued if isinstance(each, MoveIn)]
+    theirs.requeued = [each for each in theirs.requeued if not isinstance(each, MoveIn)]
+    return ours, moves, theirs
+
+
 def deliver(step: Step, grants: Mapping[int, Grant]) -> list[Delivery]:
     payloads = step.rows.messages([call.message for grant in grants.values() for call in grant.calls])
     deliveries = []

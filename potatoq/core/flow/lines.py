@@ -35,14 +35,20 @@ def _own_reason(call: Call) -> tuple[str, str, str, str] | None:
     return terms.queue, terms.task, rule, key
 
 
+def is_revoked(call: Call, covers: IsRevoked) -> bool:
+    """A batch that has run before has the id of its first call, and is revoked only with all of them."""
+    by_id = all(map(covers, call.members)) if call.members else covers(call.id)
+    return by_id or (bool(call.stamps) and any(map(covers, call.stamps)))
+
+
 def merge_rows(call: Call) -> list[str]:
     return [f"u:{call.merge.key}", FOLLOWERS + call.id] if call.merge else []
 
 
 class Lines:
-    def __init__(self, rows: Rows, waitlists: Waitlists, now: float, is_revoked: IsRevoked | None) -> None:
+    def __init__(self, rows: Rows, waitlists: Waitlists, now: float, covers: IsRevoked | None) -> None:
         self._rows, self._root, self._waitlists, self._now = rows, rows.root, waitlists, now
-        self._is_revoked = is_revoked
+        self._covers = covers
         self.calls = Lists(rows, Node[Call], 16)
 
     def load_for(self, calls: Collection[Call], more: Iterable[str] = (), adds: bool = False) -> None:
@@ -69,8 +75,7 @@ class Lines:
         """Why a call is not to run, if it is not."""
         if call.expires <= self._now:
             return "expired" if call.expires else "revoked"
-        is_revoked = self._is_revoked
-        return "revoked" if is_revoked and any(map(is_revoked, (call.id, *call.stamps))) else ""
+        return "revoked" if self._covers and is_revoked(call, self._covers) else ""
 
     def add(self, call: Call, keeps_place: bool = False) -> None:
         """A call that is due later waits alone until then, unless it `keeps_place`."""

@@ -101,10 +101,13 @@ class Reader:
             return requeue.call.needs_order
         return bool(self.tasks) and not requeue.due and task_of(requeue.delivery.payload) in self.tasks
 
-    def exchange(self, settlement: Settlement, limit: int, queues: Sequence[str]) -> list[Delivery]:
-        """As `Consumer.exchange`."""
+    def exchange(
+        self, settlement: Settlement, limit: int, queues: Sequence[str], has_store: bool = True
+    ) -> list[Delivery]:
+        """As `Consumer.exchange`. One that may have been dropped must join again first, if it can."""
         if self._overdue and self._clock() >= self._look_at:
             self._look_at_overdue()
+        limit = 0 if has_store and self._is_out_of_touch() else limit
         taken = self._exchange(settlement, limit) if self.tasks else self._inner.exchange(settlement, limit)
         if self._in_doubt and limit:
             last = {each.queue: each for each in taken}
@@ -120,7 +123,7 @@ class Reader:
             if self._inner.flush and root.asked > self._flushed and self._clock() >= self._answer_at:
                 self._has_returned |= not self._inner.flush()
                 self._flushed = root.number
-            taken = self._inner.exchange(settlement, 0 if self._is_out_of_touch() else limit)
+            taken = self._inner.exchange(settlement, limit)
         except BaseException:
             self._is_unsure = self._has_news = True  # no other reader may go on standing in for it
             raise

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 
 from msgspec.structs import replace
 
-from potatoq.core.flow.lines import FOLLOWERS, IsRevoked, Lines, merge_rows
+from potatoq.core.flow.lines import FOLLOWERS, IsRevoked, Lines, is_revoked, merge_rows
 from potatoq.core.flow.merging import Merging, is_unserved
 from potatoq.core.flow.records import (
     TIMERS,
@@ -43,10 +43,10 @@ _MOVES_REMEMBERED_FOR = 7 * 86400.0  # those of a worker that died before it tol
 
 
 class Step:
-    def __init__(self, rows: Rows, now: float, is_revoked: IsRevoked | None = None) -> None:
+    def __init__(self, rows: Rows, now: float, covers: IsRevoked | None = None) -> None:
         self.rows, self.root, self.now = rows, rows.root, now
         self._waitlists = Waitlists(rows, now)
-        self._lines = Lines(rows, self._waitlists, now, is_revoked)
+        self._lines = Lines(rows, self._waitlists, now, covers)
         self.sizes = self._waitlists.sizes
         self._merging = Merging(rows, self._lines, now)
         self.watermarks = Watermarks(rows, self._lines, now)
@@ -139,7 +139,7 @@ class Step:
         for key in lines:
             if (line := self.rows.get(key, Line)).count:
                 call = self._lines.calls.first(line.calls)
-                if not revoked.isdisjoint((call.id, *call.stamps)):
+                if is_revoked(call, revoked.__contains__):
                     call.expires = 0.0
                     self._lines.place(key, line)
 

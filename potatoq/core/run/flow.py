@@ -12,6 +12,7 @@ from potatoq.core.flow.consumer import FlowConsumer
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.policy import ordered_tasks
 from potatoq.core.run.context import WorkerContext
+from potatoq.core.run.flow_beside import BesideConsumer
 from potatoq.core.run.revocations import Revocations
 from potatoq.core.storage.ports.queues import Consumer, Holder
 
@@ -35,7 +36,7 @@ class FlowStarter:
                 ledger.peek()
             if not (ledger.last.has_mail or ledger.last.root.waiting):
                 return None
-        flow = FlowConsumer(
+        flow = (FlowConsumer if app.broker.flow else BesideConsumer)(
             consumer, ledger, app.broker, holder, context.lease, context.clock, self._wake, self._is_owner
         )
         self.declare(flow)
