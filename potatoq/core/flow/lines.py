@@ -9,12 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
+from potatoq.core.flow.lists import Lists
 from potatoq.core.flow.records import Call, Grant, Line, Node, Terms, Timer, Timers
-from potatoq.core.flow.rows import Lists, Rows
+from potatoq.core.flow.rows import Rows
 from potatoq.core.flow.waitlists import Waitlists, rows_of
 
 ALONE, FOLLOWERS = "l:#", "l:f:"  # begin the keys of a line for one call, and of one for a call's followers
 MOST_BATCH_BYTES = 16 * 1024 * 1024
+
+_NO_TERMS = Terms("", "")
 
 IsRevoked = Callable[[str], bool]
 
@@ -35,6 +38,10 @@ def _own_reason(call: Call) -> tuple[str, str, str, str] | None:
     return terms.queue, terms.task, rule, key
 
 
+def _place_of(call: Call) -> Call:
+    return Call(call.at, call.number, "", "", 0, "", _NO_TERMS)
+
+
 def is_revoked(call: Call, covers: IsRevoked) -> bool:
     """A batch that has run before has the id of its first call, and is revoked only with all of them."""
     by_id = all(map(covers, call.members)) if call.members else covers(call.id)
@@ -49,7 +56,7 @@ class Lines:
     def __init__(self, rows: Rows, waitlists: Waitlists, now: float, covers: IsRevoked | None) -> None:
         self._rows, self._root, self._waitlists, self._now = rows, rows.root, waitlists, now
         self._covers = covers
-        self.calls = Lists(rows, Node[Call], 16)
+        self.calls = Lists(rows, Node[Call], 16, _place_of)
 
     def load_for(self, calls: Collection[Call], more: Iterable[str] = (), adds: bool = False) -> None:
         """Read ahead `more`, and what is needed to move these calls, or with `adds` to add them to lines."""

@@ -32,7 +32,7 @@ FORMAT = 1
 TIMERS, READERS = "timers", "readers"
 
 
-class Record(Struct, array_like=True, gc=False):
+class Record(Struct, array_like=True, omit_defaults=True, gc=False):
     def __bool__(self) -> bool:
         return True
 
@@ -42,6 +42,7 @@ class Node(Record, Generic[T]):
 
     items: list[T] = []
     children: list[str] = []
+    taken: int = 0  # in a top node that has children: how many items of the first leaf are gone
 
     def __bool__(self) -> bool:
         return bool(self.items or self.children)
@@ -63,7 +64,7 @@ class Group(Struct, array_like=True, frozen=True, gc=False):
         return f"h:{queue}|{'|'.join(self.rules)}|{self.key}"
 
 
-class Terms(Struct, array_like=True, frozen=True, gc=False):
+class Terms(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """All that decides when a call may start."""
 
     queue: str
@@ -93,7 +94,7 @@ class Merge(Struct, array_like=True, frozen=True, gc=False):
     eta: float = 0.0
 
 
-class Call(Struct, array_like=True, order=True, gc=False):
+class Call(Struct, array_like=True, omit_defaults=True, order=True, gc=False):
     """A message that waits or is held. `at` and `number`, set as it arrives, are its place in line."""
 
     at: float
@@ -222,7 +223,7 @@ class Mark(Record):
         return bool(self.until)
 
 
-class Grant(Struct, array_like=True, gc=False):
+class Grant(Struct, array_like=True, omit_defaults=True, gc=False):
     """One delivery: a call, or a batch."""
 
     calls: list[Call]

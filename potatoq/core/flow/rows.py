@@ -1,15 +1,14 @@
-"""The store's rows as records that are changed in place, and sorted lists of any length made of them."""
+"""The store's rows as records that are changed in place."""
 
 from __future__ import annotations
 
-from bisect import bisect_right, insort
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from potatoq.core.flow.records import Node, Record, Root
+from potatoq.core.flow.records import Record, Root
 from potatoq.core.storage.ports.flow import Changes
 
 R = TypeVar("R", bound=Record)
@@ -65,6 +64,13 @@ class Rows:
         self._open[key] = record
         return record
 
+    def view(self, key: str, kind: type[R]) -> R:
+        """As `get`, for a record that is not to be changed, and so need not be compared at the end."""
+        if (record := self._open.get(key)) is None and (record := self._decoded.get(key)) is None:
+            self.get(key, kind)
+            record = self._decoded[key] = self._open.pop(key)
+        return record  # type: ignore[no-any-return]
+
     def add(self, key: str, record: R) -> R:
         """Use a key that the store has never had."""
         self._known[key], self._open[key] = None, record
@@ -88,77 +94,3 @@ class Rows:
                 else:
                     changes.deleted.append(key)
         return changes
-
-
-class Lists(Generic[T]):
-    """Works on sorted lists of one kind of item. Each is a B-tree whose top node is part of some record."""
-
-    def __init__(self, rows: Rows, kind: type[Node[T]], most: int) -> None:
-        self._rows, self._kind, self._most = rows, kind, most
-
-    def first(self, node: Node[T]) -> T:
-        while node.children:
-            node = self._rows.get(node.children[0], self._kind)
-        return node.items[0]
-
-    def front(self, top: Node[T], count: int) -> list[T]:
-        """About this many of the first items, read in a round trip for each level."""
-        level = [top]
-        while level[0].children:
-            keys = [key for node in level for key in node.children][: 2 * count // self._most + 1]
-            self._rows.load(keys)
-            level = [self._rows.get(key, self._kind) for key in keys]
-        return [item for node in level for item in node.items][:count]
-
-    def take_up_to(self, top: Node[T], last: T, most: int) -> list[T]:
-        """Remove and return up to `most` items that do not come after `last`."""
-        count = self._most // 2
-        while len(found := [each for each in self.front(top, count) if each <= last]) == count < most:
-            count = min(5 * count, most)
-        return [self.pop(top) for _ in found]
-
-    def load_ends(self, tops: list[Node[T]], both: bool) -> None:
-        """Read ahead the way to the first item of each list, or to `both` its first and last."""
-        keys = [top.children[0] for top in tops if top.children]
-        last = [top.children[-1] for top in tops if top.children] if both else []
-        while keys:
-            self._rows.load(keys + last)
-            keys = [self._rows.get(key, self._kind).children[0] for key in keys if key[0] == "n"]
-            last = [self._rows.get(key, self._kind).children[-1] for key in last if key[0] == "n"]
-
-    def pop(self, node: Node[T]) -> T:
-        if not node.children:
-            return node.items.pop(0)
-        child = self._rows.get(node.children[0], self._kind)
-        item = self.pop(child)
-        if not (child.items or child.children):
-            del node.children[0], node.items[:1]
-        return item
-
-    def add(self, top: Node[T], item: T) -> None:
-        if not top.children and len(top.items) < self._most:
-            insort(top.items, item)
-        elif split := self._add(top, item):
-            left = self._store(Node(top.items, top.children))
-            top.items, top.children = [split[0]], [left, split[1]]
-
-    def _add(self, node: Node[T], item: T) -> tuple[T, str] | None:
-        """Returns the least item and the key of a new node to the right of this one, if it was full."""
-        items, children = node.items, node.children
-        index = bisect_right(items, item)
-        if not children:
-            items.insert(index, item)
-        elif split := self._add(self._rows.get(children[index], self._kind), item):
-            items.insert(index, split[0])
-            children.insert(index + 1, split[1])
-        if len(items) <= self._most:
-            return None
-        cut = self._most if index == self._most else self._most // 2  # most lists grow at their end
-        right = Node(items[cut + 1 :], children[cut + 1 :]) if children else Node(items[cut:])
-        least = items[cut]
-        del items[cut:], children[cut + 1 :]
-        return least, self._store(right)
-
-    def _store(self, node: Node[T]) -> str:
-        self._rows.add(key := f"{'n' if node.children else 'p'}:{self._rows.next_number()}", node)
-        return key

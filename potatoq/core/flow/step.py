@@ -140,7 +140,7 @@ class Step:
             if (line := self.rows.get(key, Line)).count:
                 call = self._lines.calls.first(line.calls)
                 if is_revoked(call, revoked.__contains__):
-                    call.expires = 0.0
+                    self._lines.push(key, line, replace(self._lines.pop(key, line), expires=0.0))
                     self._lines.place(key, line)
 
     # Time

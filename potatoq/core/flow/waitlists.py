@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 
+from potatoq.core.flow.lists import Lists
 from potatoq.core.flow.records import (
     TIMERS,
     Gate,
@@ -23,7 +24,7 @@ from potatoq.core.flow.records import (
     Turn,
     Waitlist,
 )
-from potatoq.core.flow.rows import Lists, Rows
+from potatoq.core.flow.rows import Rows
 from potatoq.core.flow.sizes import Sizes
 
 _TICKS = 512  # in a rate's period. A start is rounded up to one, so a gate stays small whatever its rate.
