@@ -136,6 +136,8 @@ class Fetcher:
         dispatcher = self._dispatcher
         if self._acknowledge:
             self._gather()
+        elif self._flow:
+            self._gather_grants()
         self._heed_pauses()
         if self._has_changed:
             self._apply_changes()
@@ -173,6 +175,15 @@ class Fetcher:
                 if (left := now + _GATHERS_FOR - self._clock()) <= 0:
                     break
                 dispatcher.wakeup.wait(left)
+
+    def _gather_grants(self) -> None:
+        """A step costs as much as many quick calls, so let half of those in hand finish first."""
+        dispatcher, workload = self._dispatcher, self._dispatcher.workload
+        with dispatcher.lock:
+            has_grants = workload.ready and is_granted(workload.ready[-1].delivery)
+        until = self._took_at + dispatcher.prefetch.latency if has_grants else -math.inf
+        while len(workload.settlement.done) < workload.waiting and (left := until - self._clock()) > 0:
+            dispatcher.wakeup.wait(left)
 
     def _heed_pauses(self) -> None:
         if (notices := self._dispatcher.revocations.pause_notices) == self._pause_notices:
