@@ -273,3 +273,35 @@ def test_tasks_with_no_rule_go_on_while_a_store_beside_the_broker_is_down(
     store.start()
     project.wait_for_records(3)
     assert of(project, "ordered") == [["a", 5], ["a", 6], ["a", 7]]
+
+
+LOG = """
+from potatoq.flow import Ordered
+
+@app.task(name="log", flow=Ordered(key="key"), ignore_result=True)
+def log(key, number):
+    record(key, number)
+"""
+CELERY_SENDER = """
+import sys, time
+from celery import Celery
+
+app = Celery(broker=sys.argv[1])
+for number in range(600):
+    headers = {"potatoq_sent": time.time()} if sys.argv[1].startswith("amqp") else {}
+    app.send_task("log", ["abc"[number % 3], number], headers=headers)
+    app.send_task("celery.accumulate", ignore_result=True)
+"""
+
+
+@pytest.mark.parametrize("kind", ["redis", "amqp"])
+def test_calls_that_celery_sends_keep_their_order_among_workers(make_project, request, kind):
+    project = make_project(url := request.getfixturevalue(f"{kind}_url"), LOG)
+    for name in "first", "second", "third":
+        project.worker("-P", "threads", "-c", "2", "-n", name)
+    project.app.control.pause_queue("celery")
+    subprocess.run([sys.executable, "-c", CELERY_SENDER, url], check=True)
+    project.app.control.resume_queue("celery")
+    project.wait_for_records(600)
+    for first, key in enumerate("abc"):
+        assert of(project, key) == [[number] for number in range(first, 600, 3)]

@@ -73,9 +73,7 @@ class Lines:
     def load_firsts(self, keys: Collection[str]) -> None:
         """Read ahead what is needed to place these lines."""
         self._rows.load(keys)
-        tops = [line.calls for key in keys if (line := self._rows.get(key, Line)).count]
-        self.calls.load_ends(tops, both=False)
-        firsts = list(map(self.calls.first, tops))
+        firsts = self.calls.firsts([line.calls for key in keys if (line := self._rows.get(key, Line)).count])
         self.load_for(firsts, [key for call in firsts if call.merge for key in merge_rows(call)])
 
     def discard(self, call: Call) -> str:
@@ -188,7 +186,10 @@ class Lines:
         return grant
 
     def _is_shut(self, terms: Terms) -> bool:
-        return any([self._waitlists.shut(group, terms.queue, terms.rank) for group in terms.groups])  # noqa: C419
+        for group in terms.groups:  # noqa: SIM110
+            if self._waitlists.shut(group, terms.queue, terms.rank):
+                return True
+        return False
 
     def _fill(self, key: str, line: Line, batch: list[Call]) -> None:
         terms, size = batch[0].terms, batch[0].size

@@ -33,8 +33,24 @@ class Lists(Generic[T]):
             node = self._rows.view(node.children[0], self._kind)
         return node
 
+    def firsts(self, tops: list[Node[T]]) -> list[T]:
+        """The first item of each list. The second is read ahead too, where it is in the next leaf."""
+        self.load_ends(tops, both=False)
+        firsts, next_leaves = [], []
+        for top in tops:
+            parent = leaf = top
+            while leaf.children:
+                parent, leaf = leaf, self._rows.view(leaf.children[0], self._kind)
+            firsts.append(leaf.items[top.taken])
+            if top.taken == len(leaf.items) - 1:
+                next_leaves += parent.children[1:2]
+        self._rows.load(next_leaves)
+        return firsts
+
     def front(self, top: Node[T], count: int) -> list[T]:
         """About this many of the first items, read in a round trip for each level."""
+        if not top.children:
+            return top.items[:count]
         level, end = [top], top.taken + count
         while level[0].children:
             keys = [key for node in level for key in node.children][: 2 * end // self._most + 1]

@@ -201,7 +201,7 @@ class Waitlist(Record):
     claims_until: float = 0.0
 
     def __bool__(self) -> bool:
-        return bool(self.tickets)
+        return bool(self.tickets.items or self.tickets.children)
 
 
 class Turn(Record):

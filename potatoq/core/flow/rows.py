@@ -54,10 +54,10 @@ class Rows:
         return found
 
     def get(self, key: str, kind: type[R]) -> R:
-        if key in self._open:
-            return self._open[key]  # type: ignore[no-any-return]
-        record: R | None = self._decoded.pop(key, None)
-        if record is None:
+        record: R | None = self._open.get(key)
+        if record is not None:
+            return record
+        if (record := self._decoded.pop(key, None)) is None:
             if key not in self._known:
                 self.load((key,))
             record = decoder(kind)(data) if (data := self._known[key]) else kind()

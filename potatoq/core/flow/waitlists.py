@@ -134,13 +134,14 @@ class Waitlists:
         if group is None:
             return self._list(terms.queue, row, terms.rank, terms.tenant, terms.weight)
         waitlist = self._rows.get(key := group.waitlist(terms.queue), Waitlist)
-        if not waitlist:
+        is_left = bool(self._left and self._left[1] is waitlist)
+        if not (is_left or waitlist):
             waitlist.queue, waitlist.group = terms.queue, group
             for rule in group.rules:
                 self._rows.get(f"g:{rule}|{group.key}", Gate).waitlists.append(key)
                 self.sizes.note_use(rule)
         number = self._push(key, waitlist, row, terms.rank, terms.tenant, terms.weight)
-        if not (self._left and self._left[1] is waitlist):
+        if not is_left:
             self.offer(key, waitlist)
         return number
 
@@ -217,18 +218,19 @@ class Waitlists:
             return None
         if waitlist.claims_until:
             self._drop_claims(key, waitlist, group)
-        found, waitlist.opened = self._pop(key, waitlist), 0
-        if not waitlist:
-            for name, gate in self._gates(group).items():
-                gate.waitlists.remove(key)
-                self._watch(name, gate)
-        return found
+        waitlist.opened = 0
+        return self._pop(key, waitlist)
 
     def offer_again(self) -> None:
         """Offer the waitlist that `next_line` last led through, now that its line has taken its places."""
         if self._left:
-            self.offer(*self._left)
-            self._left = None
+            (key, waitlist), self._left = self._left, None
+            if waitlist:
+                self.offer(key, waitlist)
+            elif waitlist.group:
+                for name, gate in self._gates(waitlist.group).items():
+                    gate.waitlists.remove(key)
+                    self._watch(name, gate)
         while self._unclaimed:
             self.review(key := self._unclaimed.pop(), self._rows.get(key, Gate))
 
