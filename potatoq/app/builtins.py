@@ -24,8 +24,11 @@ def backend_cleanup(self: Task) -> None:
     self.app.backend.cleanup()
 
 
-def accumulate(self: Task, *args: object, index: int | None = None, **kwargs: object) -> object:
+def accumulate(self: Task, *args: object, index: int | None = None, **kwargs: Any) -> object:
     """Return the arguments, or the one at `index`. It gives a group's results one id."""
+    if rest := kwargs.get(ruled_maps.REST):
+        task = canvas.maybe_signature(rest["task"], self.app).type
+        return _map_with_rules(self, task, rest["calls"], [*rest["done"], *args])
     return args if index is None else args[index]
 
 
@@ -41,11 +44,6 @@ def xstarmap(self: Task, task: Sig, it: Iterable[Iterable[object]]) -> object:
     if call._policy:
         return _map_with_rules(self, call, canvas.xstarmap.calls_for(it), [])
     return [finished(call(*item)) for item in it]
-
-
-def map_next(self: Task, value: object, task: Sig, calls: ruled_maps.Calls, done: list[object]) -> object:
-    """Go on with a map whose items are sent in turn. `value` is that of the latest."""
-    return _map_with_rules(self, canvas.maybe_signature(task, self.app).type, calls, [*done, value])
 
 
 def _map_with_rules(self: Task, task: Task, calls: ruled_maps.Calls, done: list[object]) -> object:
@@ -135,7 +133,6 @@ _TASKS: dict[str, tuple[Callable[..., object], dict[str, object]]] = {
     "celery.accumulate": (accumulate, {}),
     "celery.map": (xmap, {}),
     "celery.starmap": (xstarmap, {}),
-    ruled_maps.NEXT_ITEM: (map_next, {}),
     "celery.chunks": (chunks, {}),
     "celery.group": (group, {}),
     "celery.chain": (chain, {}),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Calls = list[tuple[object, ...]]
 
-NEXT_ITEM = "celery.map_next"
+REST = "rest_of_map"  # an argument of the step that takes one item's value, where they are sent in turn
 _OF_THE_RESULT = ("task_id", "chain", *LINKS, *MEMBERSHIP)
 _PASSED_ON = ("queue", "exchange", "routing_key", "priority", "serializer", "time_limit", "soft_time_limit")
 
@@ -45,7 +45,8 @@ def replace(runner: Task, task: Task, calls: Calls, done: list[object]) -> Any:
     # With no store to gather the values in, each message carries them.
     limits.check_steps(len(calls))
     rest = {"task": task.signature(), "calls": calls[1:], "done": done}
-    then = Signature(NEXT_ITEM, kwargs=rest, app=runner.app).set(**options, **take(own, "reply_to"))
+    then = Signature("celery.accumulate", kwargs={REST: rest}, app=runner.app)
+    then.set(**options, **take(own, "reply_to"))
     return runner.replace(task.signature(calls[0], immutable=True).set(**options) | then)
 
 

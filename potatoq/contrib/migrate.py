@@ -23,6 +23,7 @@ from potatoq.core.storage.ports.queues import Delivery, Holder, Outgoing, QueueS
 from potatoq.core.support.text import listed
 from potatoq.core.wire import serializers
 from potatoq.core.wire.envelope import Message, unpack
+from potatoq.core.wire.serializers import Decoder
 from potatoq.core.wire.task import due_time
 from potatoq.exceptions import MessageError, QueueNotFound
 from potatoq.utils import uuid
@@ -131,7 +132,7 @@ def start_filter(
     names = consume_from or renaming(queues) or dict.fromkeys([*app.amqp.queues, *backlog.names()])
     specs = [_spec_of(app, each) for each in names]
     wanted = set(listed(tasks))
-    backlog.dissolve()
+    backlog.dissolve(Decoder(app.conf.accept_content))
     for spec in specs:
         state.total_apx += broker.queues.depth(spec.name).ready
         if on_declare_queue:

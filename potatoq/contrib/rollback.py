@@ -61,7 +61,9 @@ def hand_back(app: Celery) -> Summary:
         )
     if ids := revoking.revoked_ids(broker):  # for Celery workers that are running already
         app.control.broadcast("hello", {"from_node": "potatoq@rollback", "revoked": ids})
-    unparked = Backlog(broker, app.tasks, app.publisher.queues.spec).dissolve()
+    unparked = Backlog(broker, app.tasks, app.publisher.queues.spec).dissolve(
+        Decoder(app.conf.accept_content)
+    )
     return Summary(unparked, _drop_revoked(app), retired, broker.dead_letters.count())
 
 

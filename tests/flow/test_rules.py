@@ -55,7 +55,7 @@ def test_a_higher_priority_goes_first_however_long_others_have_waited(rig):
 def test_a_limit_changes_at_once(rig):
     rig.send_all(rig.task(Limit(1, key="a", name="db")), "a1 a2 a3 a4 a5")
     worker = rig.worker()
-    worker.consumer.declare([rig.app.tasks["task"]._policy])
+    worker.consumer.declare(["task"], [rig.app.tasks["task"]._policy])
     assert worker.take() == "a1"
     rig.steering.set_limit("db", 3, [])
     assert worker.take() == "a2 a3"

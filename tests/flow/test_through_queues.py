@@ -9,6 +9,7 @@ from potatoq import Potatoq
 from potatoq.core.errors import StorageError
 from potatoq.core.flow.consumer import FlowConsumer
 from potatoq.core.flow.deliveries import is_granted
+from potatoq.core.flow.holdings import FlowHoldings
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.records import READERS, Readers
 from potatoq.core.run.filing import Filing
@@ -44,8 +45,8 @@ class Fleet:
                 del messages[0].message.headers[SENT_HEADER]
             self.sender.broker.queues.send(messages)
 
-    def worker(self):
-        self.workers.append(worker := Worker(self, f"holder-{len(self.workers)}"))
+    def worker(self, queue="celery"):
+        self.workers.append(worker := Worker(self, f"holder-{len(self.workers)}", queue))
         worker.work(0)
         return worker
 
@@ -69,21 +70,22 @@ class Fleet:
 
 
 class Worker:
-    def __init__(self, fleet, name):
+    def __init__(self, fleet, name, queue):
         self.fleet, self.name, self.settlement, broker = fleet, name, Settlement(), fleet.broker
         holder = Holder(name, name, ordered_tasks=frozenset(["log"]))
-        self.inner = broker.queues.consumer(holder, [QueueSpec("celery")], 300)
+        self.inner = broker.queues.consumer(holder, [QueueSpec(queue)], 300)
+        self.queues = [queue]
         ledger = Ledger(broker.store.flow, fleet.now)
         self.flow = FlowConsumer(
             self.inner, ledger, broker, holder, 300, fleet.now, lambda: None, lambda: True
         )
-        self.flow.declare([fleet.policy])
+        self.flow.declare(["log"], [fleet.policy])
         self._filing = Filing(Decoder(["json"]), broker.traits)
 
     def work(self, limit, room=10):
         """One exchange. What it takes is settled by the next. Returns the ids of those from the queue."""
         self.flow._notified()
-        taken, self.settlement = self.flow.exchange(self.settlement, limit, ["celery"], room), Settlement()
+        taken, self.settlement = self.flow.exchange(self.settlement, limit, self.queues, room), Settlement()
         for delivery in taken:
             message = unpack(delivery.payload)
             if message.headers["task"] == "log" and not is_granted(delivery):
@@ -103,7 +105,8 @@ class Worker:
             inner.close()
 
     def is_rescued(self):
-        holdings = self.fleet.broker.holdings
+        holdings = FlowHoldings(self.fleet.broker, self.fleet.app.tasks)
+        holdings._ledger._clock = self.fleet.now
         holdings.settle(self.name, Settlement(requeued=list(map(Requeue, holdings.of(self.name).deliveries))))
 
 
@@ -152,17 +155,31 @@ def test_a_dead_worker_that_had_no_such_call_holds_up_none_and_is_forgotten(flee
 
 
 @on_each_broker
-def test_calls_go_on_after_a_death_though_their_queue_is_never_empty(fleet):
+@pytest.mark.parametrize("has_time", [True, False])
+def test_calls_go_on_after_a_death_though_their_queue_is_never_empty(fleet, has_time):
     dead, other = fleet.worker(), fleet.worker()
     dead.die()
     fleet.send("1")
-    for _ in range(14):
-        fleet.send("plain", "plain", task="plain")
+    for _ in range(18):
+        fleet.send("plain", "plain", task="plain", has_time=has_time)
         other.work(1, room=0)
         fleet.skipped += 0.6
     assert fleet.broker.queues.depth("celery").ready
     other.work(0)
     assert fleet.ran == ["1"]
+
+
+@pytest.mark.parametrize("fleet", ["memory"], indirect=True)
+@pytest.mark.parametrize("queue", ["celery", "other"])
+def test_a_death_long_ago_or_on_another_queue_holds_up_no_call(fleet, queue):
+    dead, other = fleet.worker(queue), fleet.worker()
+    dead.die()
+    if queue == "celery":
+        dead.is_rescued()
+        fleet.skipped += 100
+    fleet.send("1")
+    fleet.send(*["plain"] * 100, task="plain")
+    assert fleet.work(other, limit=2) == "1"
 
 
 @pytest.mark.parametrize("fleet", ["redis"], indirect=True)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import Protocol
 
 from potatoq.core.errors import ImproperlyConfigured
+from potatoq.core.flow.deliveries import calls_in
 from potatoq.core.flow.policy import Policy
 from potatoq.core.flow.steering import Steering
 from potatoq.core.storage import lines
@@ -13,6 +15,7 @@ from potatoq.core.storage.ports import Broker
 from potatoq.core.storage.ports.flow import FlowStore
 from potatoq.core.storage.ports.queues import Delivery, Depth, Outgoing, QueueSpec
 from potatoq.core.wire.envelope import unpack
+from potatoq.core.wire.serializers import Decoder
 
 
 class Task(Protocol):
@@ -66,13 +69,17 @@ class Backlog:
     def purge(self, names: Collection[str]) -> int:
         return lines.purge(self._queues, names) + (self.flow.remove(names) if self.flow else 0)
 
-    def dissolve(self) -> int:
+    def dissolve(self, decoder: Decoder) -> int:
         """Put every call that waits elsewhere in its queue, where any reader finds it, and count them."""
-        count = self.flow.remove(list(self.flow.depths()), self._send) if self.flow else 0
+        count = self.flow.remove(list(self.flow.depths()), partial(self._send, decoder)) if self.flow else 0
         return count + self._queues.unpark() + lines.dissolve(self._queues)
 
-    def _send(self, held: list[Delivery]) -> None:
-        messages = [Outgoing(self._spec_of(each.queue), unpack(each.payload)) for each in held]
+    def _send(self, decoder: Decoder, held: list[Delivery]) -> None:
+        messages = [
+            Outgoing(self._spec_of(each.queue), unpack(payload))
+            for each in held
+            for payload in calls_in(each.payload, decoder)
+        ]
         for each in messages:  # an exchange has led it here already
             each.message.properties["delivery_info"] = {"exchange": "", "routing_key": each.queue.name}
         self._queues.send(messages)

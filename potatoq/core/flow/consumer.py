@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
 from potatoq.core.flow import deliveries
+from potatoq.core.flow.declarations import LEASE, Declaration
 from potatoq.core.flow.deliveries import MoveIn
 from potatoq.core.flow.grants import Grants
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.policy import Policy, ordered_tasks
 from potatoq.core.flow.reader import Reader
-from potatoq.core.flow.records import Size
-from potatoq.core.flow.sizes import LEASE
-from potatoq.core.flow.steering import review_gates
+from potatoq.core.flow.steering import review_changes
 from potatoq.core.flow.step import Step
 from potatoq.core.storage.ports import Broker
 from potatoq.core.storage.ports.queues import Consumer, Delivery, Holder, Settlement
@@ -58,15 +57,17 @@ class FlowConsumer:
         self._taken: list[Delivery] = []  # by a call that then failed
         self._compared_at = clock()
         self._moved: list[str] = []  # in, and since settled with the broker
-        self._sizes: Mapping[str, Size] = {}
-        self._has_new_sizes, self._declare_at = False, math.inf
+        self._declaration = Declaration((), {}, {})
+        self._declared_since, self._declare_at = 0.0, math.inf  # by the store's clock, and by the worker's
         self._looked_at, self._is_notified = -math.inf, False
         self._unwatch = ledger.store.watch(self._notified)
 
-    def declare(self, policies: Sequence[Policy]) -> None:
-        """Have the fleet use these tasks' sizes, in place of those that waiting calls were sent with."""
-        self._sizes = {rule: size for each in policies for rule, size in each.sizes.items()}
-        self._has_new_sizes, self._declare_at = True, -math.inf
+    def declare(self, tasks: Collection[str], policies: Sequence[Policy]) -> None:
+        """Have the fleet use these tasks' rules, in place of those that waiting calls were sent with."""
+        sizes = {rule: size for each in policies for rule, size in each.sizes.items()}
+        self._declared_since *= sizes == self._declaration.sizes
+        self._declaration = Declaration(tasks, {each.digest: each.task for each in policies}, sizes)
+        self._declare_at = -math.inf
         self._reader.tasks = ordered_tasks(policies)
 
     def exchange(
@@ -79,13 +80,14 @@ class FlowConsumer:
         ours, moves, theirs = deliveries.divide_for_holder(settlement)
         has_unmoved = has_unread or any(map(self._reader.is_ordered, theirs.requeued))
         self._queues, taken = queues, self._taken
+        self._reader.set_queues(queues)
         self._is_brokers_turn ^= bool(limit)
         gives_way = self._is_brokers_turn and self._clock() >= self._broker_empty_until
         if has_moved := self._step(ours, moves, 0 if gives_way else room - len(taken), has_unmoved):
             theirs.done += [each.delivery for each in moves]
         else:
             theirs.requeued += moves
-        others = self._reader.exchange(theirs, left := max(limit - len(taken), 0), queues)
+        others = self._reader.exchange(theirs, left := max(limit - len(taken), 0))
         if others:
             self._took_at = self._clock()
         if left:
@@ -104,7 +106,7 @@ class FlowConsumer:
         look = _LOOK_EVERY if not self._is_notified else -math.inf if has_room else _LOOK_WHEN_BUSY
         return min(
             self._looked_at + min(look, root.wakes_at - now if has_room else math.inf),
-            self._declare_at if root.waiting else math.inf,
+            self._declare_at if root.waiting or self._declaration.sizes else math.inf,
             self._reader.next_report_at(),
             self._grants.next_report_at(),
         )
@@ -131,9 +133,9 @@ class FlowConsumer:
 
     def _step(self, settlement: Settlement, moves: list[MoveIn], room: int, has_unmoved: bool) -> bool:
         """Returns whether the messages were moved in."""
-        if not (settlement or moves or self._last_failed or self._has_new_sizes or self._has_work(room)):
+        if not (settlement or moves or self._last_failed or self._has_work(room)):
             return False
-        review_gates(self._ledger)
+        review_changes(self._ledger)
         deliveries.keep_letters(self._dead_letters, self._holder.id, settlement)
         began, compares = self._clock(), self._last_failed or self._is_time_to_compare()
         self._last_failed, self._is_notified = True, False
@@ -145,15 +147,16 @@ class FlowConsumer:
         self._grants.committed(settlement, len(taken))
         self._looked_at, self._last_failed, self._moved = self._clock(), False, []
         if began >= self._declare_at:
-            self._has_new_sizes, self._declare_at = False, began + LEASE / 3
+            self._declare_at = began + LEASE / 3
         self._compared_at = began if compares else self._compared_at
         self._taken += taken
         self._steps += bool(taken)
         return has_moved
 
     def _settle(self, settlement: Settlement, began: float, compares: bool, step: Step) -> None:
-        if began >= self._declare_at or not self._sizes.keys().isdisjoint(step.root.retired):
-            step.sizes.declare(self._sizes, self._has_new_sizes)
+        if began >= self._declare_at or not self._declaration.policies.keys().isdisjoint(step.root.retired):
+            self._declared_since = self._declared_since or step.now
+            step.declarations.declare(self._declaration, self._declared_since)
         self._grants.report(step, settlement, began)
         if compares:
             self._grants.put_back_unknown(step)

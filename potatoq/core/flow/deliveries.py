@@ -12,12 +12,12 @@ import msgspec
 
 from potatoq.core.flow.lines import FOLLOWERS
 from potatoq.core.flow.policy import batch_header
-from potatoq.core.flow.records import Call, Grant, Line
+from potatoq.core.flow.records import OUTDATED, Call, Grant, Line
 from potatoq.core.flow.step import Step
 from potatoq.core.storage.ports.queues import DeadLetters, Delivery, Requeue, Settlement
 from potatoq.core.wire import serializers
 from potatoq.core.wire.envelope import Message, as_envelope, pack, unpack
-from potatoq.core.wire.task import BATCH_HEADER, FOLLOWED_HEADER, FOLLOWS_HEADER, SENT_HEADER
+from potatoq.core.wire.task import BATCH_HEADER, FOLLOWED_HEADER, FOLLOWS_HEADER, SENT_HEADER, read_task
 
 FIRST_SEQ = 2**48  # far above any that a broker gives
 _UNKNOWN_PAUSE = 0.5
@@ -80,6 +80,8 @@ def deliver(step: Step, grants: Mapping[int, Grant]) -> list[Delivery]:
         periods = [size.period for group in terms.groups for size in group.sizes if size.period]
         is_unique = bool(call.merge and not call.merge.seconds)
         receipt = Receipt(grant.discard, min(periods, default=0.0), members, terms.digest, is_unique)
+        if grant.discard == OUTDATED:  # which is no worker's digest
+            receipt.discard, receipt.digest = "", OUTDATED
         deliveries.append(Delivery(seq, terms.queue, payload, receipt))
     return deliveries
 
@@ -109,6 +111,13 @@ def _batch(payloads: Mapping[str, bytes], calls: list[Call]) -> bytes:
     properties = {name: first.properties.get(name) for name in ("priority", "delivery_mode", "delivery_tag")}
     properties["delivery_info"] = {"exchange": "", "routing_key": call.terms.queue}
     return pack(Message(body, content_type, encoding, headers, properties))
+
+
+def calls_in(payload: bytes, decoder: serializers.Decoder) -> list[bytes]:
+    """The messages of a batch's calls, or any other message by itself. Raises whatever the decoder does."""
+    if BATCH_HEADER not in (message := unpack(payload)).headers:
+        return [payload]
+    return list(map(base64.b64decode, read_task(message, decoder)[1]))
 
 
 def _longest_limits(payloads: Mapping[str, bytes], calls: list[Call]) -> list[float | None] | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from potatoq.core.flow import backlog, deliveries
 from potatoq.core.flow.ledger import Ledger
+from potatoq.core.flow.policy import ordered_tasks
 from potatoq.core.flow.records import Holdings, Mark
 from potatoq.core.storage.ports import Broker
 from potatoq.core.storage.ports.queues import Holder, Holding, Lease, Settlement
@@ -23,7 +24,8 @@ class FlowHoldings:
     def __init__(self, broker: Broker, tasks: Mapping[str, backlog.Task]) -> None:
         self._broker, self._inner = broker, broker.holdings
         self._ledger = Ledger(store) if (store := backlog.store_in_use(broker, tasks)) else None
-        self._has_rules = bool(backlog.policies(tasks))
+        self._has_rules = bool(policies := backlog.policies(tasks))
+        self._has_readers = bool(ordered_tasks(policies))
 
     @property
     def folder(self) -> Path | None:
@@ -68,6 +70,8 @@ class FlowHoldings:
             self._ledger.step(lambda step: deliveries.settle(step, holder_id, ours))
         if theirs or not (ours or self._has_grants(holder_id)):
             self._inner.settle(holder_id, theirs)
+            if self._ledger and self._has_readers:  # or it would be dated from when somebody next asks
+                self._ledger.step(lambda step: step.watermarks.note_absence(holder_id, bool(theirs.requeued)))
 
 
 def _holder(ledger: Ledger, holder_id: str) -> Holder | None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from potatoq.core.flow.lists import Lists
-from potatoq.core.flow.records import Call, Grant, Line, Node, Terms, Timer, Timers
+from potatoq.core.flow.records import OUTDATED, Call, Grant, Line, Node, Terms, Timer, Timers
 from potatoq.core.flow.rows import Rows
 from potatoq.core.flow.waitlists import Waitlists, rows_of
 
@@ -80,7 +80,9 @@ class Lines:
         """Why a call is not to run, if it is not."""
         if call.expires <= self._now:
             return "expired" if call.expires else "revoked"
-        return "revoked" if self._covers and is_revoked(call, self._covers) else ""
+        if self._covers and is_revoked(call, self._covers):
+            return "revoked"
+        return OUTDATED if call.terms.digest in self._root.retired and call.put_off_until <= self._now else ""
 
     def add(self, call: Call, keeps_place: bool = False) -> None:
         """A call that is due later waits alone until then, unless it `keeps_place`."""
@@ -93,6 +95,7 @@ class Lines:
             self.place(key, line)
 
     def push(self, key: str, line: Line, call: Call) -> None:
+        self._waitlists.declarations.note_use(call.terms)
         self.calls.add(line.calls, call)
         line.count += 1
         self._count(key, call, 1)
@@ -178,8 +181,8 @@ class Lines:
             grant = Grant([self.pop(key, line)])
             if terms.batch_size:
                 self._fill(key, line, grant.calls)
-            if terms.order:
-                line.running = call
+        if grant and terms.order and discard in ("", OUTDATED):
+            line.running = call
         if grant and line.leader:
             call.leader = line.leader
         self.place(key, line)

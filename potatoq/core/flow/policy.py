@@ -116,8 +116,10 @@ class Policy:
         self._order = self._name(self.ordered) if self.ordered else ""
         self._wait = span(self.batch.wait, "") if self.batch else 0.0
         shape = sorted(f"{self._name(each)} {keys.label(each.key)}" for each in rules)
-        text = repr((shape, sorted(self.sizes), self.batch and self.batch.size))
-        self.digest = hashlib.blake2b(text.encode(), digest_size=4).hexdigest()
+        quiet = self.debounce and (self.debounce.seconds, self.debounce.max_wait)
+        text = ascii((task, shape, sorted(self.sizes), self.batch and self.batch.size, self._wait, quiet))
+        # Of all that decides a call's terms, but for the sizes of limits and rates.
+        self.digest = hashlib.blake2b(text.encode(), digest_size=4).hexdigest() if rules else ""
 
     def _one(self, kind: type[R]) -> R | None:
         return next((each for each in self._rules if isinstance(each, kind)), None)

@@ -10,8 +10,9 @@ from potatoq.core.errors import MessageError, StorageError
 from potatoq.core.flow.deliveries import MoveIn
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.posting import rank_of
+from potatoq.core.flow.records import Watermark
 from potatoq.core.flow.step import MOST_WORK, Step
-from potatoq.core.flow.watermarks import ABSENT_FOR
+from potatoq.core.flow.watermarks import ABSENT_FOR, bits_of
 from potatoq.core.storage.ports import Broker
 from potatoq.core.storage.ports.queues import Consumer, Delivery, Requeue, Settlement
 from potatoq.core.wire.envelope import unpack
@@ -22,7 +23,6 @@ _PATIENCE = 1.0  # for another's report, before the broker is asked what that on
 _PAUSE_PER_READER = 0.01  # between reports, so that a large fleet leaves the lock free for other work
 _REST_FACTOR = 5  # after asking the broker, times as long as that took
 _COUNT_EVERY = 0.1
-_LONGEST_BACKLOG = 300.0  # seconds that a message with no send time is taken to have waited
 
 
 class Reader:
@@ -36,18 +36,27 @@ class Reader:
         self._id, self._clock = holder_id, clock
         self._heard_at = self._polled_at = self._answer_at = self._look_at = self._count_at = -math.inf
         self._is_unsure = False  # of what it holds, after an exchange that failed
+        self._queues: Sequence[str] = ()
+        self._bits = 0  # of all the queues that it has read
         self._flushed = 0  # the last number that had been given when it flushed
 
         # For its next report.
         self._has_news = self._has_returned = False
-        self._readings: dict[str, float] = {}
+        self._readings: dict[str, tuple[int, int | None]] = {}  # by queue, how many were taken and are left
         self._stand_ins: list[tuple[str, int, list[int]]] = []
 
         # As of its last.
-        self._reported, self._pause, self._returned_at = 0, 0.0, 0.0
+        self._reported, self._pause = 0, 0.0
+        self._has_more = False  # lines to let go
         self._all_tasks: Collection[str] = ()
         self._overdue: list[str] = []
-        self._in_doubt: dict[str, int] = {}
+        self._doubts: dict[str, tuple[float, Watermark]] = {}
+
+    def set_queues(self, queues: Sequence[str]) -> None:
+        if queues is not self._queues:
+            self._queues, bits = queues, self._bits | bits_of(queues)
+            self._has_news |= bool(self.tasks) and bits != self._bits
+            self._bits = bits
 
     def next_report_at(self) -> float:
         root = self._ledger.last.root
@@ -69,31 +78,34 @@ class Reader:
 
     def stepped(self, began: float) -> None:
         self._heard_at, self._polled_at, self._has_returned = began, self._clock(), False
+        self._has_news, self._has_more = self._has_more, False
 
     def report(self, step: Step, has_unmoved: bool) -> None:
         """If the step fails, another must follow."""
         if not (step.root.asked or step.root.absent or self.next_report_at() < math.inf):
-            self._overdue, self._in_doubt = [], {}
+            self._overdue, self._doubts, self._readings = [], {}, {}
             return
         marks, number = step.watermarks, step.root.number
         self._flushed = min(self._flushed, number)  # a failover may have set the store back
         if self.tasks:
-            marks.join(self._id, self.tasks)
+            marks.join(self._id, self.tasks, self._bits)
         if self._has_returned:
-            marks.note_return()
+            marks.note_return(self._id)
         for stand_in in self._stand_ins:
             marks.stand_in(*stand_in)
-        for queue, up_to in self._readings.items():
-            marks.note_reading(queue, up_to)
+        for queue, reading in self._readings.items():
+            marks.note_reading(queue, self._doubts[queue][0], *reading)
         self._pause = _PAUSE_PER_READER * max(len(marks.readers.reports) - 1, 0)
         if not (has_unmoved or self._is_unsure):
             if (number := self._flushed if self._inner.flush else step.root.number) != self._reported:
                 self._reported, self._answer_at = number, self._clock() + self._pause
             marks.report(self._id, number)
-        self._has_news, self._stand_ins, self._readings = marks.advance(MOST_WORK), [], {}
+        self._has_more, self._stand_ins, self._readings = marks.advance(MOST_WORK), [], {}
         self._overdue = [each for each in marks.overdue(_PATIENCE + self._pause) if each != self._id]
-        self._in_doubt = {queue: step.root.watermarks[queue].rank for queue in marks.in_doubt()}
-        self._all_tasks, self._returned_at = marks.readers.tasks, marks.readers.returned_at
+        self._doubts = {
+            queue: (since, step.root.watermarks[queue]) for queue, since in marks.doubts().items()
+        }
+        self._all_tasks = marks.readers.tasks
 
     def is_ordered(self, requeue: Requeue) -> bool:
         """Whether this would return a call that others must not pass."""
@@ -101,20 +113,15 @@ class Reader:
             return requeue.call.needs_order
         return bool(self.tasks) and not requeue.due and task_of(requeue.delivery.payload) in self.tasks
 
-    def exchange(
-        self, settlement: Settlement, limit: int, queues: Sequence[str], has_store: bool = True
-    ) -> list[Delivery]:
+    def exchange(self, settlement: Settlement, limit: int, has_store: bool = True) -> list[Delivery]:
         """As `Consumer.exchange`. One that may have been dropped must join again first, if it can."""
         if self._overdue and self._clock() >= self._look_at:
             self._look_at_overdue()
         limit = 0 if has_store and self._is_out_of_touch() else limit
         taken = self._exchange(settlement, limit) if self.tasks else self._inner.exchange(settlement, limit)
-        if self._in_doubt and limit:
-            last = {each.queue: each for each in taken}
+        for queue in self._doubts.keys() & self._queues if self._doubts and limit else ():
             with suppress(StorageError, MessageError):
-                for queue in self._in_doubt.keys() & queues:
-                    if (up_to := self._read_up_to(queue, last.get(queue))) >= self._returned_at:
-                        self._readings[queue], self._has_news = up_to, True
+                self._note_reading(queue, [each for each in taken if each.queue == queue], settlement)
         return taken
 
     def _exchange(self, settlement: Settlement, limit: int) -> list[Delivery]:
@@ -144,26 +151,31 @@ class Reader:
             rest = rest if is_all and not seqs else _PATIENCE
         self._look_at = self._clock() + max(rest, _REST_FACTOR * (self._clock() - began))
 
-    def _read_up_to(self, queue: str, last: Delivery | None) -> float:
-        """A time as of which all that was in a queue has been taken. `last` has just come from there."""
-        now = self._ledger.last.now
-        if last:
-            message = unpack(last.payload)
-            if rank_of(message.properties.get("priority"), self._broker.traits) >= self._in_doubt[queue]:
-                return time_in(message.headers, SENT_HEADER) or now - _LONGEST_BACKLOG
-        elif self._clock() >= self._count_at:
-            self._count_at = self._clock() + _COUNT_EVERY
-            if not self._broker.queues.depth(queue).ready:
-                return now
-        return 0.0
+    def _note_reading(self, queue: str, taken: list[Delivery], settlement: Settlement) -> None:
+        """See how far a queue that is in doubt has been read through. `taken` has just come from there."""
+        since, mark = self._doubts[queue]
+        count, left = self._readings.get(queue, (0, None))
+        count -= sum(
+            each.delivery.queue == queue and not (each.due or each.to) for each in settlement.requeued
+        )
+        if taken:
+            last = unpack(taken[-1].payload)
+            if rank_of(last.properties.get("priority"), self._broker.traits) < mark.rank:
+                return  # it has passed them
+            count += len(taken) if mark.unread is not None else 0
+            left = 0 if time_in(last.headers, SENT_HEADER) >= since else left
+        if left != 0 and (not taken or mark.unread is left is None) and self._clock() >= self._count_at:
+            self._count_at, left = self._clock() + _COUNT_EVERY, self._broker.queues.depth(queue).ready
+        self._readings[queue] = count, left
+        self._has_news |= left == 0 or (left is not None and mark.unread is None)
 
     def leave(self) -> None:
         """Once its consumer is closed, and holds nothing. If this fails, the others find it gone."""
 
         def leave(step: Step) -> None:
-            step.watermarks.leave(self._id)
             if self._has_returned or self._inner.flush:
-                step.watermarks.note_return()
+                step.watermarks.note_return(self._id)
+            step.watermarks.leave(self._id)
             step.watermarks.advance(MOST_WORK)
 
         if self.tasks and not self._is_unsure:

@@ -112,6 +112,7 @@ class Call(Struct, array_like=True, omit_defaults=True, order=True, gc=False):
     members: tuple[str, ...] = ()  # the ids of its calls, if it is a batch that has run before
     was_queued: bool = False  # it came through its queue, and an earlier one may be on its way
     original: Call | None = None  # a follower as it came, in case it must run after all
+    put_off_until: float = 0.0  # by a worker that does not know its task
 
     @property
     def needs_order(self) -> bool:
@@ -223,6 +224,9 @@ class Mark(Record):
         return bool(self.until)
 
 
+OUTDATED = "outdated"  # as a grant's `discard`: its call is only to be given other terms
+
+
 class Grant(Struct, array_like=True, omit_defaults=True, gc=False):
     """One delivery: a call, or a batch."""
 
@@ -254,20 +258,22 @@ class Watermark(Struct, array_like=True, gc=False):
     number: int
     rank: int  # the last to be served among those above it
     target: int = 0  # once it gets here, none is above it
+    unread: int | None = None  # how many more messages at most are to be taken to read the queue through
 
 
 class Report(Struct, array_like=True, gc=False):
     number: int
     asked_at: float = 0.0  # for a newer one
+    queues: int = 0  # as bits, all that its reader has read
 
 
 class Readers(Record):
     """The holders that move ordered calls in from queues."""
 
     reports: dict[str, Report] = {}
-    tasks: list[str] = []  # those that have `Ordered`
-    returned_at: float = 0.0  # when such a call may last have gone back to its queue
-    read_through: dict[str, int] = {}  # the queues that have been since then, and by which number
+    tasks: list[str] = []  # those whose order matters
+    returned_at: dict[int, float] = {}  # by queues as bits, when such a call may last have gone back there
+    read_through: dict[str, int] = {}  # the queues that were read through since, and by which number
 
     def __bool__(self) -> bool:
         return bool(self.reports or self.returned_at)
@@ -288,6 +294,7 @@ class Root(Record):
     watermarks: dict[str, Watermark] = {}  # by queue, while calls are above it
     asked: int = 0  # the number that readers are to report for
     absent: dict[str, float] = {}  # the readers that others stand in for, and until when
-    leases: dict[str, float] = {}  # by rule
-    retired: list[str] = []
-    to_review: dict[str, int] = {}  # the rules whose gates may have opened, each with its change's number
+    sizes_since: dict[str, tuple[float, float]] = {}  # by rule, since and until when its size is declared
+    policies: dict[str, tuple[str, float]] = {}  # by digest, its task and the end of its lease
+    retired: list[str] = []  # digests
+    to_review: dict[str, int] = {}  # prefixes of the rows that a change may have freed, and its number

@@ -14,6 +14,7 @@ from potatoq.core.errors import StorageRefused
 from potatoq.core.flow import deliveries
 from potatoq.core.flow.deliveries import FIRST_SEQ
 from potatoq.core.flow.ledger import Ledger
+from potatoq.core.flow.lines import FOLLOWERS
 from potatoq.core.flow.policy import rule_id
 from potatoq.core.flow.records import Grant, Line, Mark, Size, Submission
 from potatoq.core.flow.rows import decoder, encode
@@ -65,17 +66,17 @@ def _next_sent_at(step: Step) -> dict[str, float | None]:
     return {queue: step.next_sent_at(queue) for queue in step.root.ready}
 
 
-def review_gates(ledger: Ledger) -> None:
-    """Let in what the rules that have changed now have room for."""
-    for rule, number in list(ledger.last.root.to_review.items()):
-        for gates in _chunks(key for key, _ in ledger.store.scan(f"g:{rule}|")):
-            ledger.step(partial(Step.review, gates=gates))
-        ledger.step(partial(_note_review, rule, number))
+def review_changes(ledger: Ledger) -> None:
+    """Let go of what no longer has to wait, now that rules have changed."""
+    for prefix, number in list(ledger.last.root.to_review.items()):
+        for keys in _chunks(key for key, _ in ledger.store.scan(prefix)):
+            ledger.step(partial(Step.review, keys=keys))
+        ledger.step(partial(_note_review, prefix, number))
 
 
-def _note_review(rule: str, number: int, step: Step) -> None:
-    if step.root.to_review.get(rule) == number:
-        del step.root.to_review[rule]
+def _note_review(prefix: str, number: int, step: Step) -> None:
+    if step.root.to_review.get(prefix) == number:
+        del step.root.to_review[prefix]
 
 
 class Steering:
@@ -125,8 +126,8 @@ class Steering:
             )
         if not (rules := [rule for kind in kinds if (rule := rule_id(kind, name)) in known]):
             raise LookupError(_unknown(name, kinds[0].__name__ if size else "Limit or Rate", known))
-        self._ledger.step(lambda step: step.sizes.change(rules, size))
-        review_gates(self._ledger)
+        self._ledger.step(lambda step: step.declarations.change(rules, size))
+        review_changes(self._ledger)
 
     def revoke(self, task_ids: Sequence[str]) -> None:
         """Free the keys that these calls, or stamps, have while they wait. Workers drop the calls."""
@@ -144,7 +145,8 @@ class Steering:
         total, found, most = 0, 1, sum(waiting.get(name, 0) for name in set(queues))
         while found and total < most:  # again, for those that moved to another line meanwhile
             before = total
-            for keys in _chunks(key for key, _ in self._store.scan("l:")):
+            # Followers first, since they were sent before the debounced call that they follow.
+            for keys in _chunks(key for prefix in (FOLLOWERS, "l:") for key, _ in self._store.scan(prefix)):
                 count = _AT_ONCE
                 while count == _AT_ONCE and total < most:
                     total += (count := self._remove_some(keys, queues, send))

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable, Sequence, Set
 
 from msgspec.structs import replace
 
-from potatoq.core.flow.lines import FOLLOWERS, IsRevoked, Lines, is_revoked, merge_rows
+from potatoq.core.flow.lines import ALONE, FOLLOWERS, IsRevoked, Lines, is_revoked, merge_rows
 from potatoq.core.flow.merging import Merging, is_unserved
 from potatoq.core.flow.records import (
+    OUTDATED,
     TIMERS,
     Call,
     Gate,
@@ -47,7 +48,7 @@ class Step:
         self.rows, self.root, self.now = rows, rows.root, now
         self._waitlists = Waitlists(rows, now)
         self._lines = Lines(rows, self._waitlists, now, covers)
-        self.sizes = self._waitlists.sizes
+        self.declarations = self._waitlists.declarations
         self._merging = Merging(rows, self._lines, now)
         self.watermarks = Watermarks(rows, self._lines, now)
 
@@ -167,11 +168,16 @@ class Step:
                 self._lines.place(timer.row, line)
         self.root.wakes_at = lists.first(timers).at if timers else math.inf
 
-    def review(self, gates: Sequence[str]) -> None:
-        """Let in what these gates now have room for."""
-        self._load_around(gates)
-        for key in gates:
-            self._waitlists.review(key, self.rows.get(key, Gate))
+    def review(self, keys: Sequence[str]) -> None:
+        """Let in what these gates now have room for, or let go of these lines if their rules are retired."""
+        self._load_around(keys := [key for key in keys if not key.startswith((ALONE, FOLLOWERS))])
+        for key in keys:
+            if key.startswith("g:"):
+                self._waitlists.review(key, self.rows.get(key, Gate))
+                continue
+            line = self.rows.get(key, Line)
+            if line.count and self._lines.discard(self._lines.calls.first(line.calls)):
+                self._lines.place(key, line)
 
     def _load_around(self, keys: Sequence[str], calls: int = 1) -> None:
         """Read ahead these rows, and those that they lead to."""
@@ -280,7 +286,7 @@ class Step:
     def put_back(self, holder_id: str, seq: int, has_started: bool, due: float = 0.0) -> None:
         grant = self._release(holder_id, seq, has_started)
         for call in grant.calls:
-            call.due = due or call.due
+            call.due, call.put_off_until = due or call.due, due
             if call.merge and call.merge.seconds:
                 call.merge = replace(call.merge, eta=max(call.merge.eta, due))
                 self._merging.wait_as_newest(call)
@@ -317,7 +323,7 @@ class Step:
         return grant
 
     def _let_next_go(self, grant: Grant) -> None:
-        if (call := grant.calls[0]).terms.order and not grant.discard:
+        if (call := grant.calls[0]).terms.order and grant.discard in ("", OUTDATED):
             line = self.rows.get(call.line, Line)
             line.running = None
             self._lines.place(call.line, line)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 
+from potatoq.core.flow.declarations import Declarations
 from potatoq.core.flow.lists import Lists
 from potatoq.core.flow.records import (
     TIMERS,
@@ -25,7 +26,6 @@ from potatoq.core.flow.records import (
     Waitlist,
 )
 from potatoq.core.flow.rows import Rows
-from potatoq.core.flow.sizes import Sizes
 
 _TICKS = 512  # in a rate's period. A start is rounded up to one, so a gate stays small whatever its rate.
 _CLAIM_LASTS = 0.5  # seconds for which a free place is kept
@@ -47,7 +47,7 @@ class Waitlists:
         self._rows, self._root, self._now = rows, rows.root, now
         self.tickets = Lists(rows, Node[Ticket], 32)
         self.timers = Lists(rows, Node[Timer], 64)
-        self.sizes = Sizes(rows, now)
+        self.declarations = Declarations(rows, now)
         self._left: tuple[str, Waitlist] | None = None
         self._unclaimed: list[str] = []  # gates to review once the line that had claimed them has gone
 
@@ -61,12 +61,12 @@ class Waitlists:
         """The first of its rules, from that index, that has no place for a call of this queue and rank."""
         for index in range(first, len(group.rules)):
             gate = self._rows.get(f"g:{(rule := group.rules[index])}|{group.key}", Gate)
-            size, taken = self.sizes.of(group, index), gate.held
+            size, taken = self.declarations.size(group, index), gate.held
             if gate.starts:
                 taken += self._recent_starts(gate, size.period)
             if gate.claim and gate.claim[1] <= rank and gate.claim[0] != group.waitlist(queue):
                 taken += 1
-            if taken >= size.places and rule not in self._root.retired:
+            if taken >= size.places:
                 return rule
         return None
 
@@ -93,7 +93,7 @@ class Waitlists:
                     gate = self._rows.get(key := f"g:{group.rules[index]}|{group.key}", Gate)
                     gate.held -= 1
                     if size.period and has_started:
-                        self._count_start(gate, self.sizes.of(group, index).period)
+                        self._count_start(gate, self.declarations.size(group, index).period)
                     self.review(key, gate)
 
     def _count_start(self, gate: Gate, period: float) -> None:
@@ -139,7 +139,6 @@ class Waitlists:
             waitlist.queue, waitlist.group = terms.queue, group
             for rule in group.rules:
                 self._rows.get(f"g:{rule}|{group.key}", Gate).waitlists.append(key)
-                self.sizes.note_use(rule)
         number = self._push(key, waitlist, row, terms.rank, terms.tenant, terms.weight)
         if not is_left:
             self.offer(key, waitlist)

@@ -90,7 +90,7 @@ class Admission:
             self._rate_limits.passed_over(call.name)
             return call
         if is_granted:
-            return self._admit_granted(call, message)
+            return self._admit_granted(call)
         if policy := self._app.tasks[call.name]._policy:
             return self._filing.move_in(call.delivery, message, policy)
         if headers.get("eta") and (due := instant(headers["eta"])) > now:
@@ -119,12 +119,12 @@ class Admission:
             logger.info("Skipping %r[%r]: %s", call.name, call.id, reason)
         return not reason
 
-    def _admit_granted(self, call: Call, message: Message) -> Call | Requeue | None:
+    def _admit_granted(self, call: Call) -> Call | Requeue | None:
         """The rules that count are this worker's, which a deploy may have changed since the call was sent."""
         policy = self._app.tasks[call.name]._policy or no_rules(call.name)
         self._digests[call.name] = policy.digest
         if call.delivery.receipt.digest not in (policy.digest, ""):
-            return self._filing.refile(call.delivery, message, policy)
+            return self._filing.refile(call.delivery, policy)
         return call if self._may_run(call) else None
 
     def check(self, call: Call) -> None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import inspect
 import logging
 
-from potatoq.core.flow.deliveries import MoveIn, Refile
+from potatoq.core.flow.deliveries import MoveIn, Refile, calls_in
 from potatoq.core.flow.policy import Policy
 from potatoq.core.flow.posting import message_key, rank_of
 from potatoq.core.flow.records import Call
@@ -16,7 +15,7 @@ from potatoq.core.storage.ports import Traits
 from potatoq.core.storage.ports.queues import Delivery
 from potatoq.core.wire.envelope import Message, unpack
 from potatoq.core.wire.serializers import Decoder
-from potatoq.core.wire.task import BATCH_HEADER, SENT_HEADER, TAKEN_HEADER, read_task, time_in
+from potatoq.core.wire.task import SENT_HEADER, TAKEN_HEADER, read_task, time_in
 
 logger = logging.getLogger("celery.worker.consumer")
 
@@ -40,11 +39,9 @@ class Filing:
         name = hashlib.blake2b(identity.encode() + message.body, digest_size=16).hexdigest()
         return MoveIn(delivery, call=call, name=name)
 
-    def refile(self, delivery: Delivery, message: Message, policy: Policy) -> Refile:
+    def refile(self, delivery: Delivery, policy: Policy) -> Refile:
         """A batch is taken apart. No call is merged anew, since its caller may have been told of its fate."""
-        payloads = [delivery.payload]
-        if BATCH_HEADER in message.headers:
-            payloads = list(map(base64.b64decode, read_task(message, self._decoder)[1]))
+        payloads = calls_in(delivery.payload, self._decoder)
         calls = [(self._call(delivery, each, unpack(each), policy, merges=False), each) for each in payloads]
         return Refile(delivery, calls=calls)
 

@@ -43,7 +43,7 @@ class FlowStarter:
         return flow
 
     def declare(self, flow: FlowConsumer) -> None:
-        flow.declare(backlog.policies(self._context.app.tasks))
+        flow.declare(frozenset(tasks := self._context.app.tasks), backlog.policies(tasks))
 
     def ordered_tasks(self) -> frozenset[str]:
         return ordered_tasks(backlog.policies(self._context.app.tasks))

@@ -58,7 +58,7 @@ class BesideConsumer(FlowConsumer):
         ours.requeued += moves
         self._put_off.extend(ours)
         _fill(settlement, theirs)
-        return self._reader.exchange(settlement, limit, queues, has_store=False)
+        return self._reader.exchange(settlement, limit, has_store=False)
 
     def next_step_at(self, has_room: bool) -> float:
         return self._try_at if self._outage.failures else super().next_step_at(has_room)
