@@ -9,12 +9,15 @@ from datetime import UTC, datetime
 from potatoq import Potatoq
 from potatoq.core.flow import deliveries
 from potatoq.core.flow.consumer import FlowConsumer
+from potatoq.core.flow.deliveries import is_granted
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.posting import Posting
 from potatoq.core.flow.steering import Steering
 from potatoq.core.run.calls import Call
-from potatoq.core.storage.ports.queues import Holder, Requeue, Settlement
+from potatoq.core.run.filing import Filing
+from potatoq.core.storage.ports.queues import Holder, QueueSpec, Requeue, Settlement
 from potatoq.core.wire.envelope import unpack
+from potatoq.core.wire.serializers import Decoder
 from potatoq.core.wire.task import BATCH_HEADER, FOLLOWS_HEADER
 
 
@@ -24,6 +27,9 @@ class EmptyBroker:
     def exchange(self, settlement, limit):
         return []
 
+    def close(self):
+        pass
+
 
 class Rig:
     def __init__(self, url):
@@ -31,6 +37,7 @@ class Rig:
         self.store, self.now, self.revoked = self.app.broker.flow, float(int(time.time())), set()
         self.posting = Posting(self.app.broker.queues, self.store, self.clock)
         self.steering = Steering(self.store, self.clock)
+        self.filing = Filing(Decoder(["json"]), self.app.broker.traits)
         self.workers, self._serial = [], itertools.count()
 
     def clock(self):
@@ -55,8 +62,8 @@ class Rig:
         ids = ids.split() if isinstance(ids, str) else ids
         self.posting.send([self.messages(task, each, each[0], **options)[0] for each in ids])
 
-    def worker(self, *queues):
-        self.workers.append(Worker(self, f"holder-{next(self._serial)}", queues or ["celery"]))
+    def worker(self, *queues, reads_queues=False):
+        self.workers.append(Worker(self, f"holder-{next(self._serial)}", queues or ["celery"], reads_queues))
         return self.workers[-1]
 
     def revoke(self, task_id):
@@ -73,6 +80,7 @@ class Rig:
 
     def close(self):
         for worker in self.workers:
+            worker.inner.close()
             worker.consumer.close()
         self.app.close()
 
@@ -88,18 +96,24 @@ def label(delivery):
 
 
 class Worker:
-    def __init__(self, rig, name, queues):
+    def __init__(self, rig, name, queues, reads_queues):
         self.rig, self.name, self.queues, self.held = rig, name, queues, {}
+        self.inner, self.from_queues, holder = EmptyBroker(), [], Holder(name, name)
+        if reads_queues:
+            self.inner = rig.app.broker.queues.consumer(holder, list(map(QueueSpec, queues)), 300)
         self.ledger = Ledger(rig.store, rig.clock, rig.revoked.__contains__)
         self.consumer = FlowConsumer(
-            *(EmptyBroker(), self.ledger, rig.app.broker, Holder(name, name), 300),
+            *(self.inner, self.ledger, rig.app.broker, holder, 300),
             *(rig.clock, lambda: None, lambda: True),
         )
 
     def take(self, room=100, settlement=None, starts=True):
         """The labels of what it is granted, joined by spaces."""
         self.consumer._notified()
-        taken = self.consumer.exchange(settlement or Settlement(), room, self.queues, room)
+        has_unread = bool(self.from_queues)
+        taken = self.consumer.exchange(settlement or Settlement(), room, self.queues, room, has_unread)
+        self.from_queues += [each for each in taken if not is_granted(each)]
+        taken = list(filter(is_granted, taken))
         calls = [
             Call(each, started_at=self.rig.now * starts, discard=each.receipt.discard or None)
             for each in taken
@@ -137,4 +151,8 @@ class Worker:
             deliveries.settle(step, self.name, settlement)
 
         Ledger(self.rig.store, self.rig.clock).step(rescue)
-        self.held = {}
+        if self.from_queues:
+            self.rig.app.broker.holdings.settle(
+                self.name, Settlement(requeued=list(map(Requeue, self.from_queues)))
+            )
+        self.held, self.from_queues = {}, []

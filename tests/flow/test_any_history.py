@@ -1,15 +1,20 @@
 """Random histories on each store: no limit is exceeded, no order is broken, and no key stays locked."""
 
+import inspect
 import random
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
 import pytest
 
-from potatoq.core.storage.ports.queues import Requeue, Settlement
+from potatoq.core.flow.policy import Policy
+from potatoq.core.flow.posting import Ruled
+from potatoq.core.storage.ports.queues import Outgoing, QueueSpec, Requeue, Settlement
 from potatoq.core.wire.envelope import unpack
+from potatoq.core.wire.task import BATCH_HEADER, SENT_HEADER
 from potatoq.exceptions import StorageError
 from potatoq.flow import Batch, Debounce, Fair, Limit, Ordered, Rate, Unique
+from tests.flow.rig import label as label_of
 
 TASKS = {
     "limited": [Limit(2, key="a", name="keyed"), Limit(3, name="all")],
@@ -20,7 +25,26 @@ TASKS = {
     "eager": [Unique(until="started"), Fair(key="a")],
     "debounced": [Debounce(2, key="a", max_wait=5), Limit(2, key="a", name="keyed")],
     "batched": [Batch(3, 2, key=lambda a, b: a), Limit(3, name="all")],
+    "freed": [Limit(1, name="old"), Limit(2, key="a", name="keyed")],
 }
+DEPLOYED = {
+    "limited": [Limit(2, key="a", name="keyed"), Unique(key="b")],
+    "rated": [Rate("3/10s", key=lambda a, b: a, name="rate"), Batch(2, 1)],
+    "ordered": [Ordered(key="a", name="log"), Limit(2, name="all")],
+    "logged": [Ordered(key=lambda a, b: a, name="log"), Batch(2, 1)],
+    "unique": [Debounce(1, key="a"), Limit(2, name="all")],
+    "eager": TASKS["eager"],
+    "debounced": [Fair(key="a")],
+    "batched": [Limit(2, key="a", name="keyed")],
+    "freed": [Fair(key="b")],
+}
+OLD, NEW = (
+    {name: Policy(name, rules, inspect.signature(lambda a, b: None)) for name, rules in tasks.items()}
+    for tasks in (TASKS, DEPLOYED)
+)
+MOST = {"Limit all": 3, "Limit keyed": 2, "Limit old": 1, "Rate rate": 3, "Ordered log": 1}
+STEADY = {"send": 12, "work": 60, "wait": 20, "kill": 2, "revoke": 2, "purge": 0.4}
+CHANGING = STEADY | {"send_to_queue": 6, "deploy": 1, "set_limit": 2}
 
 
 class FailingStore:
@@ -43,34 +67,73 @@ class FailingStore:
 
 
 class History:
-    def __init__(self, rig, seed):
-        self.rig, self.draw = rig, random.Random(seed)
+    def __init__(self, rig, seed, actions):
+        self.rig, self.draw, self.actions = rig, random.Random(seed), actions
         self.tasks = {name: rig.task(*rules, name=name) for name, rules in TASKS.items()}
+        self.versions, self.by_hand = [OLD], {}
         self.workers = [self.new_worker() for _ in range(3)]
-        self.calls, self.ended, self.retrying = {}, Counter(), set()
-        self.starts, self.order, self.purged = defaultdict(list), defaultdict(list), 0
+        self.calls, self.ways, self.ended = {}, {}, Counter()
+        self.quiet, self.expired, self.refiled, self.put_off = set(), set(), set(), set()
+        self.starts, self.order = defaultdict(list), defaultdict(list)
 
-    def new_worker(self):
-        worker = self.rig.worker(*self.draw.choice((["celery"], ["celery", "other"])))
+    def new_worker(self, queues=None):
+        queues = queues or self.draw.choice((["celery"], ["celery", "other"]))
+        worker = self.rig.worker(*queues, reads_queues="send_to_queue" in self.actions)
         worker.ledger.store = FailingStore(self.rig.store, self.draw)
+        worker.policies = self.draw.choice(self.versions)
+        worker.consumer.declare(list(worker.policies.values()))
+        self.exchange(worker, Settlement(), 0)
         return worker
 
-    def send(self):
-        draw = self.draw
-        name, a = draw.choice(list(TASKS)), draw.choice("xyz")
-        for _ in range(draw.choice((1, 1, 3, 10))):
-            options = {
-                "queue": draw.choice(("celery", "celery", "other")),
-                "priority": draw.choice((0, 0, 5)),
-            }
-            options |= draw.choice(
-                ({}, {}, {}, {"expires": 20}, {} if "log" in self.gates(name) else {"eta": 3})
-            )
-            self.calls[task_id := f"{len(self.calls)}"] = name, a
-            self.rig.send(self.tasks[name], task_id, a, draw.choice("pq"), **options)
+    def ruled(self, policy, task_id, *args, **options):
+        [each] = self.rig.messages(self.tasks[policy.task], task_id, *args, **options)
+        each.call = policy.call(each.message.headers, (args, {}), {}, each.queue.name, each.call.terms.rank)
+        return each
 
-    def gates(self, name):
-        return {rule.name for rule in TASKS[name]}
+    def send(self, to_queue=False):
+        draw, rig = self.draw, self.rig
+        policy, a = draw.choice(list(draw.choice((OLD, *self.versions)).values())), draw.choice("xyz")
+        for _ in range(draw.choice((1, 1, 3, 10))):
+            way = {"queue": draw.choice(("celery", "celery", "other")), "priority": draw.choice((0, 0, 5))}
+            options = draw.choice(({}, {}, {}, {"expires": 20}, {} if policy.ordered else {"eta": 3}))
+            self.calls[task_id := f"{len(self.calls)}"] = policy.task, a
+            self.ways[task_id] = (a, *way.values()) if to_queue else a
+            if (policy.unique or policy.debounce) and draw.random() < 0.2:
+                options["ignore_result"] = True
+                self.quiet.add(task_id)
+            each = self.ruled(policy, task_id, a, draw.choice("pq"), **way, **options)
+            rig.now += 0.001
+            each.message.headers[SENT_HEADER] = rig.now
+            rig.posting.send([Outgoing(each.queue, each.message) if to_queue else each])
+
+    def send_to_queue(self):
+        self.send(to_queue=True)
+
+    def wait(self):
+        self.rig.now += self.draw.choice((0.01, 0.5, 3))
+
+    def revoke(self):
+        if self.calls:
+            self.rig.revoke(self.draw.choice(list(self.calls)[-30:]))
+
+    def purge(self):
+        def note(held):
+            for each in held:
+                self.note_end(label_of(each))
+
+        self.rig.steering.remove([self.draw.choice(("celery", "other"))], note)
+
+    def deploy(self):
+        self.versions = self.draw.choice(([OLD], [OLD, NEW], [NEW], [NEW]))
+        for worker in [each for each in self.workers if each.policies not in self.versions]:
+            self.kill(worker)
+
+    def set_limit(self, rule=None, places=None):
+        if not rule:
+            rule, places = self.draw.choice(list(MOST)[:4]), self.draw.choice((None, None, 0, 1, 5))
+        value = f"{places}/10s" if rule == "Rate rate" and places is not None else places
+        self.rig.steering.set_limit(rule.split()[1], value, MOST)
+        self.by_hand[rule] = places
 
     def exchange(self, worker, settlement, room):
         before = set(worker.held)
@@ -80,58 +143,100 @@ class History:
                 break
             except StorageError:
                 pass
-        self.check_held()
-        return [each for each in worker.held if each not in before]
+        for label in worker.held.keys() - before:
+            self.check_grant(worker, label)
 
-    def runs(self, label):
-        return None if ":" in label or "=" in label else self.calls[label.partition("+")[0]]
+    def policy_of(self, worker, label):
+        """None unless it is to run as it is."""
+        policy = worker.policies[self.calls[ids_in(label)[0]][0]]
+        receipt = worker.held[label].delivery.receipt
+        return policy if receipt.digest == policy.digest and not receipt.discard else None
 
-    def check_held(self):
-        held = Counter()
-        for name, a in filter(None, (self.runs(label) for each in self.workers for label in each.held)):
-            held.update((gate, None if gate == "all" else a) for gate in self.gates(name))
-        assert all(
-            count <= {"all": 3, "keyed": 2, "log": 1}.get(gate, 999) for (gate, _), count in held.items()
-        )
+    def gates(self, worker, label):
+        if not (policy := self.policy_of(worker, label)):
+            return []
+        a, rules = self.calls[ids_in(label)[0]][1], [*policy.sizes, *["Ordered log"] * bool(policy.ordered)]
+        return [(rule, None if rule in ("Limit all", "Limit old") else a) for rule in rules]
+
+    def check_grant(self, worker, label):
+        for rule, key in self.gates(worker, label):
+            held = [
+                c for w in self.workers for each, c in w.held.items() if (rule, key) in self.gates(w, each)
+            ]
+            if rule == "Rate rate":
+                held = [each for each in held if not each.started_at]
+                held += [each for each in self.starts[key] if each > self.rig.now - 10]
+            assert len(held) <= (MOST[rule] if self.by_hand.get(rule) is None else self.by_hand[rule])
+        if (leader := label.partition("=")[2]) and leader not in self.refiled:
+            assert self.ended[leader]
+            if self.calls[leader][0] == "eager":
+                assert leader not in self.expired
 
     def start(self, worker, label):
         worker.held[label].started_at = self.rig.now
-        if not (call := self.runs(label)):
-            return
-        name, a = call
-        if "rate" in self.gates(name):
-            self.starts[a].append(self.rig.now)
-            assert len(self.starts[a]) < 4 or self.starts[a][-4] <= self.rig.now - 10
-        if "log" in self.gates(name):
-            self.order[a].append(int(label))
-            assert self.order[a][-2:] == sorted(self.order[a][-2:])
+        for rule, key in self.gates(worker, label):
+            if rule == "Rate rate":
+                self.starts[key].append(self.rig.now)
+            elif rule == "Ordered log":
+                for task_id in ids_in(label):
+                    if int(task_id) not in (order := self.order[self.ways[task_id]]):
+                        order.append(int(task_id))
+                    assert order == sorted(order)
+                last = {self.ways[each]: int(each) for each in ids_in(label)}
+                assert all(self.order[way][-1] == number for way, number in last.items())
 
     def note_end(self, label):
-        self.ended.update(label.partition(":")[0].partition("=")[0].split("+"))
+        self.ended.update(ids_in(label))
+        if label.endswith(":expired"):
+            self.expired.update(ids_in(label))
 
-    def work(self, worker, is_calm=False):
-        draw, settlement = self.draw, Settlement()
+    def retry(self, policy, label, delivery):
+        if BATCH_HEADER in (message := unpack(delivery.payload)).headers:
+            call = policy.call(message.headers, None, None, delivery.queue, 0)
+            sequel = Ruled(QueueSpec(delivery.queue), message, call=call, is_sequel=True)
+        else:
+            options = {"eta": self.draw.choice((0, 4)), "is_retry": True}
+            sequel = self.ruled(policy, label, self.calls[label][1], "p", **options)
+        self.rig.posting.send([sequel])
+
+    def finish(self, worker, label, settlement, is_calm):
+        draw, policy = self.draw, self.policy_of(worker, label)
+        call, chance = worker.held.pop(label), 1 if is_calm else draw.random()
+        delivery, call.runtime = call.delivery, draw.choice((0, 0.001))
+        if "=" in label and chance < 0.1:  # its leader's replacement has not ended
+            self.put_off.add(label)
+            settlement.requeued.append(Requeue(delivery, delivery.payload, self.rig.now + 1))
+        elif ("=" in label and chance < 0.3 and label not in self.put_off) or (policy and chance < 0.05):
+            # Its leader has left no outcome, or its slot has died.
+            settlement.requeued.append(Requeue(delivery, delivery.payload))
+        else:
+            settlement.done.append(delivery)
+            self.retry(policy, label, delivery) if policy and chance < 0.2 else self.note_end(label)
+
+    def work(self, worker=None, is_calm=False):
+        draw, settlement, filing = self.draw, Settlement(), self.rig.filing
+        worker = worker or draw.choice(self.workers)
+        while worker.from_queues and (is_calm or draw.random() < 0.9):
+            message = unpack((delivery := worker.from_queues.pop(0)).payload)
+            settlement.requeued.append(
+                filing.move_in(delivery, message, worker.policies[message.headers["task"]])
+            )
         for label, call in list(worker.held.items()):
+            delivery, policy = call.delivery, worker.policies[self.calls[ids_in(label)[0]][0]]
             if not call.started_at and not is_calm and draw.random() < 0.2:
                 settlement.requeued.append(Requeue(worker.held.pop(label).delivery))
+            elif not call.discard and delivery.receipt.digest not in (policy.digest, ""):
+                self.refiled.update(ids_in(label))
+                settlement.requeued.append(filing.refile(delivery, unpack(delivery.payload), policy))
+                del worker.held[label]
             elif not call.started_at:
                 self.start(worker, label)
             elif is_calm or draw.random() < 0.7:
-                settlement.done.append(worker.held.pop(label).delivery)
-                if (
-                    not is_calm
-                    and (runs := self.runs(label))
-                    and runs[0] != "batched"
-                    and draw.random() < 0.2
-                ):
-                    self.rig.send(
-                        self.tasks[runs[0]], label, runs[1], "p", eta=draw.choice((0, 4)), is_retry=True
-                    )
-                else:
-                    self.note_end(label)
+                self.finish(worker, label, settlement, is_calm)
         self.exchange(worker, settlement, 50 if is_calm else draw.choice((0, 1, 2, 8)))
 
-    def kill(self, worker):
+    def kill(self, worker=None):
+        worker = worker or self.draw.choice(self.workers)
         for label, call in worker.held.items():
             if call.started_at:
                 self.note_end(label)
@@ -139,43 +244,47 @@ class History:
         self.workers[self.workers.index(worker)] = self.new_worker()
 
     def play(self, steps):
-        draw, rig = self.draw, self.rig
-        for _ in range(steps):
-            [action] = draw.choices(
-                ("send", "work", "wait", "kill", "revoke", "purge"), (12, 60, 20, 2, 2, 0.4)
-            )
-            if action == "send":
-                self.send()
-            elif action in ("work", "kill"):
-                getattr(self, action)(draw.choice(self.workers))
-            elif action == "wait":
-                rig.now += draw.choice((0.01, 0.5, 3))
-            elif action == "revoke" and self.calls:
-                rig.revoke(draw.choice(list(self.calls)[-30:]))
-            elif action == "purge":
-                rig.steering.remove([draw.choice(("celery", "other"))], self.note_purged)
-        self.workers.append(rig.worker("celery", "other"))
+        for action in self.draw.choices(list(self.actions), self.actions.values(), k=steps):
+            getattr(self, action)()
+        if "deploy" in self.actions:
+            self.versions = [NEW]
+            for worker in [each for each in self.workers if each.policies is OLD]:
+                self.kill(worker)
+        for rule in sorted(self.by_hand.keys() - {"Limit old"}):  # that one must lapse by itself
+            self.set_limit(rule)
+        self.workers.append(self.new_worker(["celery", "other"]))
         for _ in range(1000):
-            if not (rig.steering.depths() or any(each.held for each in self.workers)):
-                break
-            rig.now += 5
+            self.rig.now += 5
             for worker in self.workers:
                 self.work(worker, is_calm=True)
+            if self.is_over():
+                break
 
-    def note_purged(self, held):
-        self.ended.update(unpack(each.payload).headers["id"] for each in held)
+    def is_over(self):
+        return not (
+            any(each.held or each.from_queues for each in self.workers)
+            or self.rig.steering.depths()
+            or any(self.rig.app.broker.queues.depth(name).ready for name in ("celery", "other"))
+            or (root := self.workers[-1].ledger.last.root).ready
+            or root.watermarks
+        )
 
 
+def ids_in(label):
+    return label.partition(":")[0].partition("=")[0].split("+")
+
+
+@pytest.mark.parametrize("actions", [STEADY, CHANGING], ids=["steady", "changing"])
 @pytest.mark.parametrize(
     ("kind", "seed", "steps"),
     [
-        *(("memory", seed, 500) for seed in range(6)),
-        *((kind, 6, 150) for kind in ("sqlite", "postgres", "redis", "redis_cluster")),
+        *(("memory", seed, 400) for seed in range(4)),
+        *((kind, 6, 80) for kind in ("sqlite", "postgres", "redis", "redis_cluster")),
         *(pytest.param("memory", seed, 800, marks=pytest.mark.long) for seed in range(7, 150)),
     ],
 )
-def test_each_call_ends_once_within_the_rules(make_rig, kind, seed, steps):
-    history = History(rig := make_rig(kind), seed)
+def test_each_call_ends_once_within_the_rules(make_rig, kind, seed, steps, actions):
+    history = History(rig := make_rig(kind), seed, actions)
     history.play(steps)
-    assert history.ended == Counter(list(history.calls))
+    assert history.ended == Counter(history.calls.keys() - (history.quiet - history.ended.keys()))
     assert rig.leftovers() == []
