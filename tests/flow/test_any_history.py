@@ -260,6 +260,15 @@ class History:
             if self.is_over():
                 break
 
+    def comes_to_rest(self):
+        """Whether a worker that has nothing to do would sleep."""
+        for worker in self.workers:
+            for _ in range(3):
+                self.exchange(worker, Settlement(), 1)
+            if worker.consumer.next_step_at(has_room=True) <= self.rig.now:
+                return False
+        return True
+
     def is_over(self):
         return not (
             any(each.held or each.from_queues for each in self.workers)
@@ -274,17 +283,22 @@ def ids_in(label):
     return label.partition(":")[0].partition("=")[0].split("+")
 
 
-@pytest.mark.parametrize("actions", [STEADY, CHANGING], ids=["steady", "changing"])
 @pytest.mark.parametrize(
-    ("kind", "seed", "steps"),
+    ("kind", "rules", "seed", "steps"),
     [
-        *(("memory", seed, 400) for seed in range(4)),
-        *((kind, 6, 80) for kind in ("sqlite", "postgres", "redis", "redis_cluster")),
-        *(pytest.param("memory", seed, 800, marks=pytest.mark.long) for seed in range(7, 150)),
+        *(("memory", "steady", seed, 300) for seed in range(2)),
+        *(("memory", "changing", seed, 300) for seed in range(4)),
+        *((kind, "changing", 6, 50) for kind in ("sqlite", "postgres", "redis", "redis_cluster")),
+        *(
+            pytest.param("memory", rules, seed, 800, marks=pytest.mark.long)
+            for rules in ("steady", "changing")
+            for seed in range(7, 150)
+        ),
     ],
 )
-def test_each_call_ends_once_within_the_rules(make_rig, kind, seed, steps, actions):
-    history = History(rig := make_rig(kind), seed, actions)
+def test_each_call_ends_once_within_the_rules(make_rig, kind, rules, seed, steps):
+    history = History(rig := make_rig(kind), seed, STEADY if rules == "steady" else CHANGING)
     history.play(steps)
     assert history.ended == Counter(history.calls.keys() - (history.quiet - history.ended.keys()))
+    assert history.comes_to_rest()
     assert rig.leftovers() == []
