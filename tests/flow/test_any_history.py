@@ -179,11 +179,14 @@ class History:
                 self.starts[key].append(self.rig.now)
             elif rule == "Ordered log":
                 for task_id in ids_in(label):
-                    if int(task_id) not in (order := self.order[self.ways[task_id]]):
-                        order.append(int(task_id))
-                    assert order == sorted(order)
-                last = {self.ways[each]: int(each) for each in ids_in(label)}
-                assert all(self.order[way][-1] == number for way, number in last.items())
+                    (order := self.order[self.ways[task_id]]).append(int(task_id))
+                    assert order[-2:] == sorted(set(order[-2:]))
+
+    def comes_back(self, label):
+        """Its calls may start again, unless a later one has."""
+        for task_id in ids_in(label):
+            order = self.order[self.ways[task_id]]
+            order[:] = [each for each in order if each != int(task_id)]
 
     def note_end(self, label):
         self.ended.update(ids_in(label))
@@ -203,6 +206,8 @@ class History:
         draw, policy = self.draw, self.policy_of(worker, label)
         call, chance = worker.held.pop(label), 1 if is_calm else draw.random()
         delivery, call.runtime = call.delivery, draw.choice((0, 0.001))
+        if policy and chance < 0.2:
+            self.comes_back(label)
         if "=" in label and chance < 0.1:  # its leader's replacement has not ended
             self.put_off.add(label)
             settlement.requeued.append(Requeue(delivery, delivery.payload, self.rig.now + 1))
