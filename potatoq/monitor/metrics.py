@@ -120,9 +120,8 @@ def _of_rules(waiting: list[Waiting]) -> Iterator[Metric]:
         totals[each[:3]] += each.calls
     labels = ["queue", "task", "rule"]
     by_key: dict[tuple[str, ...], int] = {each[:4]: each.calls for each in waiting[:_MOST_KEYS]}
-    if waiting:
-        yield from _families([("flow_waiting", "Calls that wait on a flow rule.", float)], labels, totals)
-        yield from _families([("flow_key_waiting", "Those of one key.", float)], [*labels, "key"], by_key)
+    yield from _families([("flow_waiting", "Calls that wait on a flow rule.", float)], labels, totals)
+    yield from _families([("flow_key_waiting", "Those of one key.", float)], [*labels, "key"], by_key)
 
 
 def _of_entries(listing: Listing) -> Iterator[Metric]:

@@ -81,7 +81,7 @@ class History:
         worker = self.rig.worker(*queues, reads_queues="send_to_queue" in self.actions)
         worker.ledger.store = FailingStore(self.rig.store, self.draw)
         worker.policies = self.draw.choice(self.versions)
-        worker.consumer.declare(list(worker.policies.values()))
+        worker.consumer.declare(TASKS, list(worker.policies.values()))
         self.exchange(worker, Settlement(), 0)
         return worker
 
@@ -232,7 +232,7 @@ class History:
                 settlement.requeued.append(Requeue(worker.held.pop(label).delivery))
             elif not call.discard and delivery.receipt.digest not in (policy.digest, ""):
                 self.refiled.update(ids_in(label))
-                settlement.requeued.append(filing.refile(delivery, unpack(delivery.payload), policy))
+                settlement.requeued.append(filing.refile(delivery, policy))
                 del worker.held[label]
             elif not call.started_at:
                 self.start(worker, label)
@@ -264,6 +264,8 @@ class History:
                 self.work(worker, is_calm=True)
             if self.is_over():
                 break
+        self.set_limit("Limit old")  # a gate that is shut keeps the tickets of lines that have gone
+        self.work(self.workers[-1], is_calm=True)
 
     def comes_to_rest(self):
         """Whether a worker that has nothing to do would sleep."""
@@ -293,7 +295,7 @@ def ids_in(label):
     [
         *(("memory", "steady", seed, 300) for seed in range(2)),
         *(("memory", "changing", seed, 300) for seed in range(3)),
-        *((kind, "changing", 6, 50) for kind in ("sqlite", "postgres", "redis", "redis_cluster")),
+        *((kind, "changing", 6, 150) for kind in ("sqlite", "postgres", "redis", "redis_cluster")),
         *(
             pytest.param("memory", rules, seed, 800, marks=pytest.mark.long)
             for rules in ("steady", "changing")

@@ -3,6 +3,7 @@
 import pytest
 
 from potatoq import Potatoq, chord
+from potatoq.core.flow.posting import Posting
 from potatoq.exceptions import TaskRevokedError
 from potatoq.flow import Batch, Ordered
 from potatoq.testing import Kit
@@ -40,6 +41,23 @@ def test_one_callers_cancel_ends_only_that_call(app, ending, state):
         assert kit.runs(batched)[1].state == "REVOKED"
         assert len(kit.sent(after)) == (state == "SUCCESS")
     assert stops == [(False, 2), (False, 1)][: 1 + (ending == "retries")]
+
+
+@pytest.mark.parametrize("odd", ["limit as text", "limit that is no pair", "lost message"])
+def test_one_odd_call_does_not_cost_the_others_their_batch(app, odd):
+    @app.task(flow=Batch(3, 1), shared=False)
+    def echo(calls):
+        return [each.args[0] for each in calls]
+
+    with Kit(app) as kit:
+        with app.publisher.collect() as messages:
+            sent = [echo.apply_async([number], time_limit=30) for number in range(3)]
+        messages[0].message.headers["timelimit"] = 60 if odd == "limit that is no pair" else ["60", None]
+        Posting(app.broker.queues, app.broker.flow).send(messages)
+        if odd == "lost message":
+            del app.broker.flow.rows[messages[0].call.message]
+        kit.drain(propagate=False)
+        assert states(sent[1:]) == ["SUCCESS", "SUCCESS"]
 
 
 def test_a_batch_is_asked_to_stop_once_all_its_calls_are_cancelled(app):

@@ -2,8 +2,10 @@
 
 import pytest
 
+from potatoq import Potatoq
 from potatoq.contrib.rollback import hand_back
-from potatoq.flow import Batch, Debounce, Limit, Ordered, Rate
+from potatoq.flow import Batch, Debounce, Limit, Ordered, Rate, Unique
+from potatoq.testing import Kit
 from tests.flow.test_with_workers import most_at_once
 from tests.support.apps import take_requests
 
@@ -80,6 +82,21 @@ def test_the_newest_worker_decides_a_size_for_as_long_as_it_lives(rig):
     assert old.take() == ""
 
 
+def test_a_rule_that_only_senders_have_stops_holding_calls_after_a_purge_too(rig):
+    task, worker = rig.task(Rate("1/d")), rig.worker()
+    worker.consumer.declare(["task"], [])
+    rig.send_all(task, "a1 a2")
+    assert worker.drain() == "a1"
+    rig.steering.remove(["celery"])
+    rig.now += 20
+    worker.consumer.declare(["task"], [])
+    worker.take()
+    rig.send_all(task, "a3")
+    assert worker.take() == ""
+    rig.now += 20
+    assert worker.take() + worker.take() == "a3"
+
+
 @pytest.mark.parametrize("kind", ["memory", "sqlite", "postgres", "redis"])
 def test_a_rate_that_is_changed_by_hand_counts_past_starts_by_its_new_period(make_rig, kind):
     task, worker = (rig := make_rig(kind)).task(Rate("2/h", name="crm")), rig.worker()
@@ -137,3 +154,20 @@ def test_a_rollback_gives_celery_the_calls_as_they_were_sent(make_project, redis
     ]
     for page in range(20):
         assert [each.args[1] for each in requests if each.args[0] == page and each.args[1:]] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("rule", [Unique(), Debounce(1)])
+def test_calls_that_were_merged_with_one_that_retries_get_its_outcome_after_the_rule_is_gone(rule):
+    def build(self):
+        if not self.request.retries:
+            raise self.retry(countdown=5)
+        return "built"
+
+    app = Potatoq("proj", set_as_current=False)
+    old = app.task(name="build", bind=True, flow=rule, shared=False)(build)
+    with Kit(app) as kit:
+        sent = old.delay_many([(), ()])
+        app.tasks.pop("build")
+        app.task(name="build", bind=True, flow=Limit(1), shared=False)(build)
+        kit.drain(propagate=False)
+        assert [each.state for each in sent] == ["SUCCESS", "SUCCESS"]

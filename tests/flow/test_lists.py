@@ -43,9 +43,7 @@ def change(draw, most, model, fails, step):
                 [each for each in model[:count] if each <= last],
                 lists.take_up_to(top, last, count),
             )
-            assert taken == model[: len(taken)]
-            assert all(each <= last for each in taken)
-            assert bool(taken) == bool(wanted)
+            assert taken == wanted
             del model[: len(taken)]
         elif model:
             lists.load_ends([top], both=True)

@@ -332,6 +332,18 @@ def test_a_failover_that_undoes_a_settlement_leaves_no_key_locked(rig):
     assert worker.drain() == "a1 a2"
 
 
+def test_a_worker_that_has_not_yet_heard_of_a_revocation_keeps_the_order(rig):
+    task, informed, other = rig.task(Ordered()), rig.worker(), rig.worker()
+    other.ledger._is_revoked = None
+    rig.send_all(task, "a1 a2")
+    rig.send(task, "late", eta=5)
+    assert informed.take() == "a1"
+    rig.revoke("late")
+    rig.now += 5
+    informed.take(0)
+    assert other.drain() == ""
+
+
 def test_queues_that_share_a_limit_take_turns(rig):
     task, busy, other = rig.task(Limit(1, name="db")), rig.worker(), rig.worker("other")
     rig.send_all(task, "a1 a2 a3 a4 a5")
@@ -367,6 +379,25 @@ def test_a_call_that_needs_two_busy_limits_gets_its_turn(rig):
     assert list(worker.held) == ["both"]
 
 
+@pytest.mark.parametrize("rate_is", ["used up", "set to zero"])
+def test_no_place_is_kept_for_a_call_whose_other_rule_stays_shut(rig, rate_is):
+    db, crm, worker = Limit(1, name="db"), Rate("1/h", name="crm"), rig.worker()
+    rig.send_all(rig.task(db, name="plain"), "a1 a2 a3 a4")
+    assert worker.take() == "a1"
+    rig.send_all(rig.task(db, crm, name="both"), "b1")
+    assert worker.take() == ""
+    if rate_is == "used up":
+        rig.send_all(rig.task(crm, name="rated"), "c1")
+        assert worker.take() == "c1"
+    else:
+        worker.finish(room=0)
+        rig.steering.set_limit("crm", "0/h", ["Rate crm"])
+    assert worker.drain() == "a2 a3 a4"
+    rig.steering.set_limit("crm", None, ["Rate crm"])
+    rig.now += 3700
+    assert worker.drain() == "b1"
+
+
 def test_a_running_call_keeps_its_unique_key_past_its_expiry(rig):
     task, worker = rig.task(Unique()), rig.worker()
     rig.send(task, "first", expires=5)
@@ -399,6 +430,18 @@ def test_a_call_that_is_sent_once_an_equal_one_has_returned_runs_itself(rig, is_
     assert worker.drain() == ("after" if is_quiet else "during=first after")
 
 
+def test_after_a_failed_rollback_merged_calls_still_follow(rig):
+    def fail(held):
+        raise StorageError("down")
+
+    task, worker = rig.task(Unique(), Limit(1)), rig.worker()
+    rig.send_all(task, "a1 a2 a3")
+    with pytest.raises(StorageError):
+        rig.steering.remove(["celery"], fail)
+    assert worker.take() == "a1"
+    assert worker.drain() == "a2=a1 a3=a1"
+
+
 def test_revoking_a_stamp_lets_the_calls_behind_its_retry_go(rig):
     task, worker = rig.task(Ordered()), rig.worker()
     rig.send_all(task, "a1 a2")
@@ -418,3 +461,12 @@ def test_a_queue_is_as_old_as_the_next_call_that_could_start(rig):
     assert rig.steering.depths()["celery"].oldest is None
     worker.finish(room=0)
     assert rig.steering.depths()["celery"].oldest == sent_at
+
+
+def test_one_id_for_two_unique_calls_leaves_neither_key_locked(rig):
+    task, worker = rig.task(Unique()), rig.worker()
+    for key in "ab":
+        rig.send(task, "same", key)
+    assert worker.drain() == "same same"
+    rig.send_all(task, "a1 b1")
+    assert worker.drain() == "a1 b1"

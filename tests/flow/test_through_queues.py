@@ -13,7 +13,7 @@ from potatoq.core.flow.holdings import FlowHoldings
 from potatoq.core.flow.ledger import Ledger
 from potatoq.core.flow.records import READERS, Readers
 from potatoq.core.run.filing import Filing
-from potatoq.core.storage.ports.queues import Holder, QueueSpec, Requeue, Settlement
+from potatoq.core.storage.ports.queues import Holder, Outgoing, QueueSpec, Requeue, Settlement
 from potatoq.core.wire.envelope import unpack
 from potatoq.core.wire.serializers import Decoder
 from potatoq.core.wire.task import SENT_HEADER
@@ -127,6 +127,27 @@ def test_a_worker_that_stalls_with_an_earlier_call_is_waited_for(fleet):
     assert fleet.work(other, slow) == "1 2 3"
 
 
+def test_a_watermark_lets_every_line_go_in_whatever_order_they_came_to_it(rig):
+    task, mover, slow = rig.task(Ordered(key="a")), rig.worker(reads_queues=True), rig.worker()
+    for worker in mover, slow:
+        worker.consumer.declare(["task"], [task._policy])
+        worker.take()
+    for key in (busy := range(64, 70)):
+        rig.send(task, f"first{key}", key)
+    mover.take()
+    messages = [rig.messages(task, f"queued{key}", key)[0] for key in range(100)]
+    rig.app.broker.queues.send([Outgoing(each.queue, each.message) for each in messages])
+    mover.take()
+    moves = [rig.filing.move_in(each, unpack(each.payload), task._policy) for each in mover.from_queues]
+    mover.from_queues.clear()
+    mover.take(settlement=Settlement(requeued=moves))
+    for key in reversed(busy):
+        assert mover.finish(f"first{key}") == ""
+    rig.now += 1
+    slow.take(0)
+    assert len(mover.drain(100).split()) == 100
+
+
 @on_each_broker
 def test_a_call_that_a_dead_worker_had_taken_still_goes_first(fleet):
     dead, other = fleet.worker(), fleet.worker()
@@ -152,6 +173,18 @@ def test_a_dead_worker_that_had_no_such_call_holds_up_none_and_is_forgotten(flee
     other.flow.close(holds_nothing=True)
     del other.inner
     assert fleet.readers() == set()
+
+
+@pytest.mark.parametrize("fleet", ["memory"], indirect=True)
+def test_workers_are_waited_for_again_once_the_store_is_flushed(fleet):
+    slow, other = fleet.worker(), fleet.worker()
+    fleet.work(slow, other)
+    fleet.broker.store.flow.rows.clear()
+    fleet.work(slow, other)
+    fleet.send("1", "2")
+    assert slow.take() == "1"
+    assert fleet.work(other) == ""
+    assert fleet.work(other, slow) == "1 2"
 
 
 @on_each_broker

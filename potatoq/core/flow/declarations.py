@@ -46,8 +46,8 @@ class Declarations:
             if size == root.declared.get(rule):
                 root.sizes_since[rule] = max(since, its_since), until
             elif since >= its_since or its_until <= self._now:
+                resized += [rule] if root.waiting or rule in root.declared else []
                 root.declared[rule], root.sizes_since[rule] = size, (since, until)
-                resized.append(rule)
         self._resized(resized)
 
         root.policies |= {digest: (task, until) for digest, task in own.policies.items()}
@@ -55,8 +55,9 @@ class Declarations:
         for digest, (task, its_until) in list(root.policies.items()):
             if its_until <= self._now and (task in own.tasks or not root.waiting):
                 del root.policies[digest]
-                root.retired += [digest] if root.waiting else []
-                self._have_reviewed("l:")
+                if root.waiting:
+                    root.retired.append(digest)
+                    root.to_review["l:"] = self._rows.next_number()
 
     def change(self, rules: Iterable[str], size: Size | None) -> None:
         changed = {**self._root.changed, **(new := dict.fromkeys(rules, size))}
@@ -66,8 +67,4 @@ class Declarations:
     def _resized(self, rules: Iterable[str]) -> None:
         self._sizes = self._root.declared | self._root.changed
         for rule in rules:
-            self._have_reviewed(f"g:{rule}|")
-
-    def _have_reviewed(self, prefix: str) -> None:
-        if self._root.waiting:
-            self._root.to_review[prefix] = self._rows.next_number()
+            self._root.to_review[f"g:{rule}|"] = self._rows.next_number()

@@ -5,11 +5,12 @@ from __future__ import annotations
 import base64
 import hashlib
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import msgspec
 
+from potatoq.core.errors import MessageError
 from potatoq.core.flow.lines import FOLLOWERS
 from potatoq.core.flow.policy import batch_header
 from potatoq.core.flow.records import OUTDATED, Call, Grant, Line
@@ -97,7 +98,7 @@ def _merged(step: Step, payload: bytes, call: Call) -> bytes:
 def _batch(payloads: Mapping[str, bytes], calls: list[Call]) -> bytes:
     """A message whose arguments are the calls' messages. It has their serializer, which is accepted."""
     call = calls[0]
-    first, serializer = unpack(payloads[call.message]), "json"
+    first, serializer = next(_readable(payloads, calls), None) or unpack(payloads[call.message]), "json"
     if first.content_type != serializers.JSON:
         from kombu.serialization import registry
 
@@ -120,14 +121,24 @@ def calls_in(payload: bytes, decoder: serializers.Decoder) -> list[bytes]:
     return list(map(base64.b64decode, read_task(message, decoder)[1]))
 
 
+def _readable(payloads: Mapping[str, bytes], calls: list[Call]) -> Iterator[Message]:
+    """The others fail by themselves, once their batch runs."""
+    for call in calls:
+        with suppress(MessageError):
+            yield unpack(payloads[call.message])
+
+
 def _longest_limits(payloads: Mapping[str, bytes], calls: list[Call]) -> list[float | None] | None:
     """So that no call is cut short by another's limit. None stands for the task's own."""
     found: list[tuple[float, float]] = []
-    for call in calls:
-        hard, soft = unpack(payloads[call.message]).headers.get("timelimit") or (None, None)
+    for message in _readable(payloads, calls):
+        try:
+            hard, soft = message.headers.get("timelimit") or (None, None)
+            found.append((float(hard or math.inf), float(soft or math.inf)))
+        except (TypeError, ValueError, OverflowError):
+            return None
         if not (hard or soft):
             return None
-        found.append((hard or math.inf, soft or math.inf))
     return [None if (longest := max(each)) == math.inf else longest for each in zip(*found, strict=True)]
 
 
@@ -171,7 +182,7 @@ def _rewrite(step: Step, grant: Grant, payload: bytes) -> None:
     """A batch stays together from here on, since its message now counts its deaths."""
     call, *others = grant.calls
     step.rows.changes.rows[call.message], call.size = payload, len(payload)
-    step.rows.changes.deleted += [each.message for each in others]
+    step.drop(others)
     if call.terms.batch_size and not grant.discard:
         call.members = tuple(each.id for each in grant.calls)
         call.terms, grant.calls = msgspec.structs.replace(call.terms, batch_size=0), [call]

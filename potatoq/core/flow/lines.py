@@ -76,13 +76,14 @@ class Lines:
         firsts = self.calls.firsts([line.calls for key in keys if (line := self._rows.get(key, Line)).count])
         self.load_for(firsts, [key for call in firsts if call.merge for key in merge_rows(call)])
 
-    def discard(self, call: Call) -> str:
-        """Why a call is not to run, if it is not."""
+    def discard(self, key: str, call: Call) -> str:
+        """Why a call in this line is not to run as it is, if it is not."""
         if call.expires <= self._now:
             return "expired" if call.expires else "revoked"
         if self._covers and is_revoked(call, self._covers):
             return "revoked"
-        return OUTDATED if call.terms.digest in self._root.retired and call.put_off_until <= self._now else ""
+        is_outdated = call.terms.digest in self._root.retired
+        return OUTDATED if is_outdated and key == call.line and call.put_off_until <= self._now else ""
 
     def add(self, call: Call, keeps_place: bool = False) -> None:
         """A call that is due later waits alone until then, unless it `keeps_place`."""
@@ -124,7 +125,7 @@ class Lines:
         line.waits_for = _own_reason(call)
         if line.running:
             line.ticket = 0
-        elif self.discard(call):
+        elif self.discard(key, call):
             line.ticket = self._waitlists.join(key, terms, None)
         elif (due := self._due(line, call)) > self._now:
             line.wakes_at = wakes_at if 0 < wakes_at <= due else due
@@ -174,8 +175,10 @@ class Lines:
         """Take what may start from a line whose ticket has come up, and have the rest wait again."""
         call, grant = self.calls.first(line.calls), None
         terms = call.terms
-        if discard := self.discard(call):
+        if discard := self.discard(key, call):
             grant = Grant([self.pop(key, line)], discard)
+        elif key.startswith(ALONE) and call.line != key:
+            pass  # it was listed as revoked, which this worker has not heard yet
         elif self._due(line, call) <= self._now and not self._is_shut(terms):
             self._waitlists.hold(terms)
             grant = Grant([self.pop(key, line)])
@@ -200,7 +203,7 @@ class Lines:
             self.calls.front(line.calls, terms.batch_size)
         while line.count and len(batch) < terms.batch_size and size < MOST_BATCH_BYTES:
             call = self.calls.first(line.calls)
-            if call.terms != terms or call.due > self._now or self.discard(call):
+            if call.terms != terms or call.due > self._now or self.discard(key, call):
                 break
             if self._is_above_watermark(call):
                 break

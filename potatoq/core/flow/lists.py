@@ -60,10 +60,12 @@ class Lists(Generic[T]):
 
     def take_up_to(self, top: Node[T], last: T, most: int) -> list[T]:
         """Remove and return up to `most` items that do not come after `last`."""
+        taken: list[T] = []
         count = self._most // 2
-        while len(found := [each for each in self.front(top, count) if each <= last]) == count < most:
-            count = min(5 * count, most)
-        return [self.pop(top) for _ in found]
+        while found := [each for each in self.front(top, min(count, most - len(taken))) if each <= last]:
+            taken += [self.pop(top) for _ in found]
+            count *= 5 if len(found) == count else 1
+        return taken
 
     def load_ends(self, tops: list[Node[T]], both: bool) -> None:
         """Read ahead the way to the first item of each list, or to `both` its first and last."""

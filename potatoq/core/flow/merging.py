@@ -24,7 +24,12 @@ class Merging:
         mark = self._rows.get(key := f"u:{merge.key}", Mark)
         if mark.id == call.id:
             return self._rows.changes.deleted.append(call.message)
-        if mark.until > self._now and mark.id != merge.after:
+        # Its call has ended without freeing it, if a sender gave that call's id to another.
+        if (
+            mark.until > self._now
+            and mark.id != merge.after
+            and self._rows.get(FOLLOWERS + mark.id, Line).tries
+        ):
             return self._follow(call, merge, mark.id)
         mark.id, mark.until = call.id, max(call.expires, 1.0)
         self.lead(call).unique = key
@@ -69,6 +74,10 @@ class Merging:
         theirs.tries -= 1
         if theirs is followers:
             return self._rows.changes.deleted.append(older.message)
+        self.free_key(older.id)  # it was sent under `Unique`, if a deploy has changed its rule since
+        if quiet := theirs.quiet:
+            self._rows.changes.deleted.append(quiet.message)
+            theirs.quiet = None
         if not followers.count:
             followers.calls, theirs.calls = theirs.calls, followers.calls
             followers.count, theirs.count = theirs.count, 0

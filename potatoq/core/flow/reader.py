@@ -62,6 +62,8 @@ class Reader:
         root = self._ledger.last.root
         if self._has_news or self._has_returned or self._id in root.absent or self._is_out_of_touch():
             return -math.inf
+        if root.number < self._reported:  # the store was set back, and may have forgotten it
+            return -math.inf
         if not root.asked:
             return math.inf
         if self.tasks and root.asked > self._reported:
@@ -86,7 +88,7 @@ class Reader:
             self._overdue, self._doubts, self._readings = [], {}, {}
             return
         marks, number = step.watermarks, step.root.number
-        self._flushed = min(self._flushed, number)  # a failover may have set the store back
+        self._flushed, self._reported = min(self._flushed, number), min(self._reported, number)
         if self.tasks:
             marks.join(self._id, self.tasks, self._bits)
         if self._has_returned:

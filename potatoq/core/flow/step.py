@@ -176,7 +176,7 @@ class Step:
                 self._waitlists.review(key, self.rows.get(key, Gate))
                 continue
             line = self.rows.get(key, Line)
-            if line.count and self._lines.discard(self._lines.calls.first(line.calls)):
+            if line.count and self._lines.discard(key, self._lines.calls.first(line.calls)):
                 self._lines.place(key, line)
 
     def _load_around(self, keys: Sequence[str], calls: int = 1) -> None:
@@ -290,6 +290,8 @@ class Step:
             if call.merge and call.merge.seconds:
                 call.merge = replace(call.merge, eta=max(call.merge.eta, due))
                 self._merging.wait_as_newest(call)
+            elif call.leader and (followers := self.rows.get(FOLLOWERS + call.leader, Line)).tries:
+                self._lines.push(FOLLOWERS, followers, call)
             else:
                 self._lines.add(call, keeps_place=bool(call.terms.order))
         self._let_next_go(grant)
@@ -305,7 +307,8 @@ class Step:
         self._load_for([call for call, _ in calls], adds=True)
         for index, (call, message) in enumerate(calls):
             old = grant.calls[index] if index < len(grant.calls) else None  # a retried batch is one call
-            call.at, call.number = (old or grant.calls[0]).at, old.number if old else self.rows.next_number()
+            call.at = max((old or grant.calls[0]).at, 0.0)  # a retry from here on must still go first
+            call.number = old.number if old else self.rows.next_number()
             if old and old.merge:
                 call.merge, old.merge = replace(old.merge, seconds=0.0), None
             self.rows.changes.rows[call.message] = message
@@ -348,6 +351,8 @@ class Step:
                 (removed if is_wanted(call) else kept).append(call)
                 if kept and not (call.terms.order or key.startswith(FOLLOWERS)):  # the rest is like it
                     break
+            for call in removed[before:] if key.startswith(FOLLOWERS) else ():
+                call.leader = key.removeprefix(FOLLOWERS)  # in case it is put back
             for call in kept:
                 self._lines.push(key, line, call)
             if len(removed) > before:

@@ -151,6 +151,8 @@ class Waitlists:
         first = self.tickets.first(waitlist.tickets)
         if rule := self.shut(group, waitlist.queue, first.rank):
             self._watch(gate := f"g:{rule}|{group.key}", self._rows.get(gate, Gate))
+            if waitlist.claims_until == math.inf:
+                self._claim(key, waitlist, group)
             if len(group.rules) == 1 or not self._is_passed_over(waitlist, group, first.rank):
                 return
         elif waitlist.claims_until == math.inf:
@@ -177,12 +179,29 @@ class Waitlists:
         return any(len(gate.waitlists) > 1 for gate in self._gates(group).values())
 
     def _claim(self, key: str, waitlist: Waitlist, group: Group) -> None:
-        """All of its gates or none, so that no two waitlists wait for each other."""
-        gates, claim = self._gates(group).values(), (key, waitlist.rank)
-        if all(not each.claim or each.claim[0] == key or each.claim[1] > claim[1] for each in gates):
-            waitlist.claims_until = math.inf
-            for gate in gates:
-                gate.claim = claim
+        """All of its gates or none, so that no two waitlists wait for each other.
+
+        But while some are sure to stay shut, it claims only those, so that the others are not left idle.
+        """
+        gates, dropped = self._gates(group), []
+        wanted = [name for index, name in enumerate(gates) if self._stays_shut(group, index)] or list(gates)
+        claims = [claim for name in wanted if (claim := gates[name].claim)]
+        if any(other != key and rank <= waitlist.rank for other, rank in claims):
+            wanted = []
+        waitlist.claims_until = math.inf if wanted else 0.0
+        for name, gate in gates.items():
+            if name in wanted:
+                gate.claim = key, waitlist.rank
+            elif gate.claim and gate.claim[0] == key:
+                gate.claim = None
+                dropped.append(name)
+        for name in dropped:
+            self.review(name, gates[name])
+
+    def _stays_shut(self, group: Group, index: int) -> bool:
+        starts = self._rows.get(f"g:{group.rules[index]}|{group.key}", Gate).starts
+        taken = sum(count for until, count in starts if until > self._now + _CLAIM_LASTS)
+        return taken >= self.declarations.size(group, index).places
 
     def _drop_claims(self, key: str, waitlist: Waitlist, group: Group) -> None:
         waitlist.claims_until = 0.0

@@ -29,10 +29,13 @@ def _copy_id(leader: str) -> str:
     return f"merged-{hashlib.blake2b(leader.encode(), digest_size=16).hexdigest()}"
 
 
+def _merges(job: Job) -> bool:
+    return bool((policy := job.runner.task._policy) and (policy.unique or policy.debounce))
+
+
 def must_share(job: Job, outcome: Outcome) -> bool:
     if outcome.state == states.IGNORED:  # it leaves no result, even for those that came while it ran
-        policy = job.runner.task._policy
-        return bool(policy and (policy.unique or policy.debounce) and job.runner.task.backend.is_readable)
+        return (FOLLOWED_HEADER in vars(job.request) or _merges(job)) and job.runner.task.backend.is_readable
     return FOLLOWED_HEADER in vars(job.request) and outcome.state in (states.SUCCESS, states.FAILURE)
 
 
@@ -67,7 +70,8 @@ def _with_no_outcome(job: Job, leader: str, state: str) -> Report:
     """A call that comes back at once is run itself, which suits `Unique`, where it equals its leader."""
     waits, policy = job.request.get(WAITS_HEADER) or 0, job.runner.task._policy
     again = Again({WAITS_HEADER: waits + 1}, redelivered=False)
-    if state == _REPLACED and waits < _MOST_WAITS:
+    # Once a deploy has removed the rule, a leader's retries no longer hold its followers back.
+    if (state == _REPLACED or not _merges(job)) and waits < _MOST_WAITS:
         again.due = job.worker.wall_clock() + min(_FIRST_PAUSE * 1.5 ** min(waits, 20), _LONGEST_PAUSE)
     elif state != states.PENDING or waits or not (policy and policy.unique):
         return failures.revoked(job, f"merged with {leader}, which has no result")
