@@ -3,7 +3,7 @@
 from potatoq.core.flow.posting import Ruled
 from potatoq.core.storage.ports.queues import QueueSpec, Requeue, Settlement
 from potatoq.core.wire.envelope import unpack
-from potatoq.flow import Batch, Debounce, Ordered, Unique
+from potatoq.flow import Batch, Debounce, Limit, Ordered, Unique
 
 
 def deploy(rig, worker, *rules):
@@ -52,3 +52,13 @@ def test_a_unique_call_frees_its_key_when_its_retry_gives_way_under_debounce(rig
     rig.now += 1
     assert worker.drain() == "a3 a1=a3"
     assert rig.leftovers() == []
+
+
+def test_a_retry_that_is_filed_again_stays_ahead_of_the_rest_of_its_old_batch(rig):
+    old, worker = rig.task(Ordered(), Batch(2, 0)), rig.worker()
+    rig.send_all(old, "a1 a2")
+    assert worker.take() == retry_batch(rig, worker, old) == "a1+a2"
+    new, taken = deploy(rig, worker, Ordered())
+    rig.send(new, "a1", is_retry=True)
+    assert taken == worker.finish() == "a1"
+    assert deploy(rig, worker, Ordered(), Limit(1))[1] == "a1"

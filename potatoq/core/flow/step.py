@@ -307,7 +307,8 @@ class Step:
         self._load_for([call for call, _ in calls], adds=True)
         for index, (call, message) in enumerate(calls):
             old = grant.calls[index] if index < len(grant.calls) else None  # a retried batch is one call
-            call.at = max((old or grant.calls[0]).at, 0.0)  # a retry from here on must still go first
+            first = old or grant.calls[0]
+            call.at = -first.number if first.at == _FIRST else first.at  # behind only a later retry
             call.number = old.number if old else self.rows.next_number()
             if old and old.merge:
                 call.merge, old.merge = replace(old.merge, seconds=0.0), None
