@@ -52,12 +52,13 @@ class FlowHoldings:
             or []
         )
 
-    def _has_grants(self, holder_id: str) -> bool:
+    def has_grants(self, holder_id: str) -> bool:
+        """Unlike `of`, this takes no lock, which suits a question that every worker asks at once."""
         return self._ledger is not None and holder_id in self._ledger.peek().root.holders
 
     def of(self, holder_id: str) -> Holding:
         granted = None
-        if self._ledger and self._has_grants(holder_id):
+        if self._ledger and self.has_grants(holder_id):
             granted = self._ledger.step(then=lambda step: deliveries.deliver(step, step.held(holder_id)))
         holding = self._inner.of(holder_id)  # last, so that the lease shows any exchange that came meanwhile
         holding.deliveries = granted or holding.deliveries
@@ -68,7 +69,7 @@ class FlowHoldings:
         if ours and self._ledger:
             deliveries.keep_letters(self._broker.dead_letters, holder_id, ours)
             self._ledger.step(lambda step: deliveries.settle(step, holder_id, ours))
-        if theirs or not (ours or self._has_grants(holder_id)):
+        if theirs or not (ours or self.has_grants(holder_id)):
             self._inner.settle(holder_id, theirs)
             if self._ledger and self._has_readers:  # or it would be dated from when somebody next asks
                 self._ledger.step(lambda step: step.watermarks.note_absence(holder_id, bool(theirs.requeued)))

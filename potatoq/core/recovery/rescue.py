@@ -7,7 +7,6 @@ import logging
 import math
 from contextlib import suppress
 
-from potatoq.core.flow.deliveries import is_granted
 from potatoq.core.flow.holdings import FlowHoldings
 from potatoq.core.recovery.evidence import DeadHolder, divide
 from potatoq.core.run.accounts import Accounts
@@ -75,24 +74,25 @@ class Rescue:
         """Returns whether all is settled. Raises StorageError, or Disowned if another worker took over."""
         if (holding := self._shut_out(holder)) is None:
             return False
-        if not holding.deliveries:
+        has_grants = self._holdings.has_grants(holder.id)
+        if not (has_grants or holding.deliveries):
             self._holdings.settle(holder.id, Settlement())  # so that the broker forgets it
             return True
         if self._clock() > self._patient_until:
             self._left_to_others.clear()
-        if all(each.seq in self._left_to_others for each in holding.deliveries) or not self._claim.take():
+        if (self._left_to_others and self._held_seqs() <= self._left_to_others) or not self._claim.take():
             return False
         # Its messages in the broker show only once its grants under flow rules are settled.
-        return self._settle_all(holder) and (not is_granted(holding.deliveries[0]) or self.attempt(holder))
+        return self._settle_all(holder) and (not has_grants or self.attempt(holder))
 
     def _shut_out(self, holder: DeadHolder) -> Holding | None:
-        """What it holds, once it can start nothing more. None if it is alive after all."""
-        holding = self._holding()
+        """What it holds in the broker, once it can start nothing more. None if it is alive after all."""
+        holding = self._broker.holdings.of(holder.id)
         needs_fence = holder.verdict and not holder.is_of_format_1
         if needs_fence and holder.id not in self._revocations.fenced and not holder.seems_alive(holding):
             # It renews its lease and then looks for a fence, so one of us sees what the other has done.
             self._fence([WHOLE_HOLDER])
-            holding = self._holding()
+            holding = self._broker.holdings.of(holder.id)
         return None if holder.seems_alive(holding) else holding
 
     def _settle_all(self, holder: DeadHolder) -> bool:
