@@ -7,7 +7,7 @@ from benchmarks.report import US, Case
 from benchmarks.servers import BROKERS
 from benchmarks.trial import TASKS, Trial
 
-RULES = ("no rule", "Limit", "Ordered", "Rate", "Fair", "Unique", "Debounce", "Batch")
+RULES = ("no rule", "Limit", "Ordered", "Ordered by name", "Rate", "Fair", "Unique", "Debounce", "Batch")
 PROJECT = "benchmarks.contenders.flow_app"
 
 
@@ -52,7 +52,8 @@ def drain(plan, broker, contender, rule):
     with trial_on(plan, broker, tasks, rule=rule) as trial:
         contender.client(trial, "fill", tasks=tasks)
         contender.start(trial, 2)
-        return trial.drain_rate(plan.seconds / 2)
+        # Calls that are sent by name are moved faster than they run, so the whole drain is timed.
+        return trial.drain_rate(plan.seconds * 4 if rule.endswith("by name") else plan.seconds / 2)
 
 
 def drain_among(plan, broker, blocked=0, keys=0):
@@ -86,7 +87,7 @@ def cases(plan):
 
 
 def crowd_cases(plan):
-    sizes = (1_000_000 if plan.full else 100_000, 100_000, 50_000)
+    sizes = (1_000_000, 100_000, 50_000)
     blocked, keys, flood = (size * plan.tasks // TASKS for size in sizes)
     rows = {
         "100 keys": ("tasks/s", drain_among),

@@ -10,6 +10,7 @@ BULK = 10_000
 RULES = {
     "Limit": Limit(1, key="key"),
     "Ordered": Ordered(key="key"),
+    "Ordered by name": Ordered(key="key"),
     "Rate": Rate(f"{RATE}/s"),
     "Fair": Fair(key="key"),
     "Unique": Unique(key="key"),
@@ -31,11 +32,17 @@ def many(calls):
     return [work(call.args[0]) for call in calls]
 
 
-noop = app.task(many if RULE == "Batch" else one, name="noop", flow=RULES.get(RULE))
+noop = app.task(many if RULE == "Batch" else one, name="noop", shared=False, flow=RULES.get(RULE))
 
 
 def send_bulk(start, stop, key=None):
-    noop.delay_many([(number, key or key_of(number)) for number in range(start, stop)])
+    calls = [(number, key or key_of(number)) for number in range(start, stop)]
+    if not RULE.endswith("by name"):
+        noop.delay_many(calls)
+        return
+    with Celery("sender", broker=URL, set_as_current=False) as sender, sender.bulk():
+        for args in calls:
+            sender.send_task("noop", args, queue=QUEUE)
 
 
 def _fill(tasks, key=None):
