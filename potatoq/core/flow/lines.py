@@ -203,9 +203,8 @@ class Lines:
             self.calls.front(line.calls, terms.batch_size)
         while line.count and len(batch) < terms.batch_size and size < MOST_BATCH_BYTES:
             call = self.calls.first(line.calls)
-            if call.terms != terms or call.due > self._now or self.discard(key, call):
-                break
-            if self._is_above_watermark(call):
+            must_wait = call.due > self._now or self._is_above_watermark(call)
+            if call.terms != terms or must_wait or self.discard(key, call):
                 break
             batch.append(self.pop(key, line))
             size += call.size

@@ -166,7 +166,8 @@ class Reader:
                 return  # it has passed them
             count += len(taken) if mark.unread is not None else 0
             left = 0 if time_in(last.headers, SENT_HEADER) >= since else left
-        if left != 0 and (not taken or mark.unread is left is None) and self._clock() >= self._count_at:
+        is_uncounted = mark.unread is None and left is None
+        if left != 0 and (is_uncounted or not taken) and self._clock() >= self._count_at:
             self._count_at, left = self._clock() + _COUNT_EVERY, self._broker.queues.depth(queue).ready
         self._readings[queue] = count, left
         self._has_news |= left == 0 or (left is not None and mark.unread is None)

@@ -310,6 +310,7 @@ class Step:
             first = old or grant.calls[0]
             call.at = -first.number if first.at == _FIRST else first.at  # behind only a later retry
             call.number = old.number if old else self.rows.next_number()
+            call.was_queued = first.was_queued
             if old and old.merge:
                 call.merge, old.merge = replace(old.merge, seconds=0.0), None
             self.rows.changes.rows[call.message] = message
