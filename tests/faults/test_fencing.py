@@ -1,10 +1,12 @@
 """A worker that was frozen, and taken for dead, wakes up to find that its tasks are no longer its own."""
 
+import math
 import signal
 from collections import Counter
 
 import pytest
 
+from potatoq.core.run import journal
 from tests.faults.probes import dead_letters
 
 TASKS = """
@@ -212,6 +214,15 @@ def test_a_report_that_was_cut_short_is_completed_by(make_project, redis_url, su
     assert_each_has_one_end(project, ids)
 
 
+def start_has_arrived(app, task_id):
+    holdings = app.broker.holdings
+    return any(
+        task_id.encode() in each.payload and each.seq in journal.replay(holding.journal, True).started
+        for holding in (holdings.of(lease.holder.id) for lease in holdings.expiring(math.inf))
+        for each in holding.deliveries
+    )
+
+
 @pytest.mark.parametrize("kind", ["redis", "postgres"])
 @pytest.mark.parametrize("write", ["a result that arrives late", "a next step that is tried again"])
 def test_a_worker_that_is_cut_off_as_its_task_ends_changes_nothing(
@@ -226,6 +237,7 @@ def test_a_worker_that_is_cut_off_as_its_task_ends_changes_nothing(
     tasks.note.delay("first").get(45)
     result = tasks.gated.apply_async(link=None if is_late else tasks.note.si("next step"))
     project.wait_for_records(2)
+    project.wait_until(lambda: start_has_arrived(project.app, result.id))  # it may still be in the proxy
     proxy.stall() if is_late else proxy.refuse()
     (project.folder / "gate").touch()
     project.worker()

@@ -54,7 +54,8 @@ def test_a_chord_outlasts_the_results_of_its_members(build, kind):
         "queued": step(value="queued").set(queue="backlog"),
         "nested": chord([step(value=1), step(value=2).set(countdown=1.5)], step(value="nested")),
     }
-    with start_worker(app, pool="threads", concurrency=3, loglevel="critical", queues=["celery"]):
+    options = {"loglevel": "critical", "perform_ping_check": False}  # a ping's result would expire too soon
+    with start_worker(app, pool="threads", concurrency=3, queues=["celery"], **options):
         sent = [
             chord([chain(step(value=1), group(step(), step(value=2))), member], app.body).delay()
             for member in slow.values()
@@ -62,7 +63,7 @@ def test_a_chord_outlasts_the_results_of_its_members(build, kind):
         clean_until(app, lambda: len(app.bodies) == len(slow) - 1)
         first = sent[3].parent[0][0].id
         clean_until(app, lambda: not app.AsyncResult(first).exists())
-    with start_worker(app, loglevel="critical", queues=["celery", "backlog"]):
+    with start_worker(app, queues=["celery", "backlog"], **options):
         clean_until(app, lambda: len(app.bodies) == len(slow))
     assert (sorted(app.bodies), app.errors) == ([[[1, 2], name] for name in sorted(slow)], [])
 
